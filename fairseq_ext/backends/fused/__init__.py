@@ -1,0 +1,1 @@
+"""A transformer written for decoding alone."""

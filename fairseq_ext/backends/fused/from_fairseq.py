@@ -1,0 +1,112 @@
+"""Reads a fairseq transformer into the fused backend."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from fairseq import modules
+from fairseq.models import BaseFairseqModel, FairseqEncoderDecoderModel, transformer
+from fairseq.models.bart import BARTModel
+from fairseq.modules import transformer_layer
+from torch import Tensor, nn
+
+from fairseq_ext.backends.fused.backend import FusedBackend
+from fairseq_ext.backends.fused.layers import Attention, Embedding, FeedForward, Layer, Stack, layer_norm
+from fairseq_ext.backends.fused.linear import Linear
+
+ACTIVATIONS = {F.relu: "relu", modules.gelu: "gelu", modules.gelu_accurate: "gelu_tanh"}
+# Exact types, since a subclass may compute anything.
+KNOWN_MODULES = {
+    *(transformer.TransformerEncoder, transformer.TransformerEncoderBase),
+    *(transformer.TransformerDecoder, transformer.TransformerDecoderBase),
+    *(transformer_layer.TransformerEncoderLayer, transformer_layer.TransformerEncoderLayerBase),
+    *(transformer_layer.TransformerDecoderLayer, transformer_layer.TransformerDecoderLayerBase),
+    *(modules.LearnedPositionalEmbedding, modules.SinusoidalPositionalEmbedding),
+    *(modules.MultiheadAttention, modules.FairseqDropout, modules.LayerDropModuleList),
+    *(nn.Embedding, nn.LayerNorm, nn.Linear, nn.ModuleList),
+}
+KNOWN_NORMALISERS = {
+    model.get_normalized_probs
+    for model in (BaseFairseqModel, transformer.TransformerModelBase, BARTModel)
+}
+# A module that has one of these set computes something that the fused layers do not.
+UNFUSED_PARTS = (
+    *("project_in_dim", "project_out_dim", "cross_self_attention", "apply_during_inference"),
+    *("attn_ln", "c_attn", "ffn_layernorm", "w_resid", "bias_k", "add_zero_attn", "use_xformers"),
+)
+
+
+def obstacle(model: Any) -> str | None:
+    """Why the model cannot be fused, if it cannot."""
+    if not isinstance(model, FairseqEncoderDecoderModel):
+        return f"it is a {type(model).__name__}"
+    if type(model).get_normalized_probs not in KNOWN_NORMALISERS:
+        return "it normalises its own output"
+    for module in (*model.encoder.modules(), *model.decoder.modules()):
+        if type(module) not in KNOWN_MODULES:
+            return f"it has a {type(module).__name__}"
+        for part in UNFUSED_PARTS:
+            value = getattr(module, part, None)
+            if value is not None and value is not False:
+                return f"it uses {part}"
+        if getattr(module, "activation_fn", F.relu) not in ACTIVATIONS:
+            return "of its activation function"
+    if model.encoder.quant_noise is not None or model.decoder.quant_noise is not None:
+        return "it uses quant_noise"
+    if not model.decoder.layers or any(layer.encoder_attn is None for layer in model.decoder.layers):
+        return "it has no cross-attention"
+    return None
+
+
+@torch.no_grad()
+def fuse(model: Any) -> FusedBackend:
+    projection = model.decoder.output_projection
+    return FusedBackend(_stack(model.encoder), _stack(model.decoder), Linear(projection.weight, projection.bias))
+
+
+def _stack(stack: Any) -> Stack:
+    words = stack.embed_tokens.weight.detach()
+    norm = stack.layernorm_embedding and layer_norm(stack.layernorm_embedding)
+    return Stack(
+        Embedding(words, stack.embed_scale, _positions(stack, words), norm),
+        # Iterating over a LayerDrop list directly would draw random numbers.
+        [_layer(layer) for layer in stack.layers.children()],
+        stack.layer_norm and layer_norm(stack.layer_norm),
+        stack.max_positions(),
+    )
+
+
+def _positions(stack: Any, words: Tensor) -> Tensor | None:
+    module, first = stack.embed_positions, stack.padding_idx + 1
+    if module is None:
+        return None
+    if isinstance(module, modules.LearnedPositionalEmbedding):
+        return module.weight.detach()[first:]
+    return module.get_embedding(first + stack.max_positions(), module.embedding_dim)[first:].to(words)
+
+
+def _layer(layer: Any) -> Layer:
+    expand = Linear(*_weights(layer.fc1), ACTIVATIONS[layer.activation_fn])
+    feed_forward = FeedForward(layer_norm(layer.final_layer_norm), expand, Linear(*_weights(layer.fc2)))
+    own, cross = layer.self_attn, getattr(layer, "encoder_attn", None)
+    self_attention = _attention(own, layer.self_attn_layer_norm, own.k_proj, own.v_proj)
+    if cross is None:
+        return Layer(layer.normalize_before, self_attention, feed_forward)
+    return Layer(
+        layer.normalize_before,
+        self_attention,
+        feed_forward,
+        _attention(cross, layer.encoder_attn_layer_norm),
+        Linear.joined([_weights(cross.k_proj), _weights(cross.v_proj)]),
+    )
+
+
+def _attention(module: Any, norm: nn.LayerNorm, *beside_queries: nn.Linear) -> Attention:
+    queries = (module.q_proj.weight * module.scaling, module.q_proj.bias * module.scaling)
+    project = Linear.joined([queries, *map(_weights, beside_queries)])
+    output = Linear(*_weights(module.out_proj))
+    return Attention(layer_norm(norm), project, output, module.num_heads, module.head_dim)
+
+
+def _weights(module: nn.Linear) -> tuple[Tensor, Tensor | None]:
+    return module.weight, module.bias

@@ -1,0 +1,56 @@
+"""Matrix products, with weights laid out once for the fastest kernel that the machine has."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# Each activation as PyTorch computes it, and as oneDNN names it: (operation, algorithm).
+ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], tuple[str, str]]] = {
+    "none": (lambda x: x, ("none", "")),
+    "relu": (torch.relu_, ("relu", "")),
+    "gelu": (F.gelu, ("gelu", "none")),
+    "gelu_tanh": (functools.partial(F.gelu, approximate="tanh"), ("gelu", "tanh")),
+    "silu": (F.silu, ("swish", "")),
+}
+TYPICAL_ROWS = 160  # oneDNN chooses a layout for a row count: 32 sentences with 5 beams
+
+
+class Linear:
+    """`activation(x Wᵀ + b)`, or `x Wᵀ + b + residual`, for x of shape (N, inputs)."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> None:
+        weight = weight.detach()
+        self.bias = None if bias is None else bias.detach()
+        self.activate, (self.operation, self.algorithm) = ACTIVATIONS[activation]
+        self.packed = weight.device.type == "cpu" and can_pack(weight.dtype)
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS) if self.packed else weight
+
+    @classmethod
+    def joined(cls, parts: Sequence[tuple[Tensor, Tensor | None]]) -> "Linear":
+        """One product that gives the outputs of several (weight, bias) pairs side by side."""
+        biases = [weight.new_zeros(len(weight)) if bias is None else bias for weight, bias in parts]
+        has_bias = any(bias is not None for _, bias in parts)
+        return cls(torch.cat([weight for weight, _ in parts]), torch.cat(biases) if has_bias else None)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.packed:
+            product = torch.ops.mkldnn._linear_pointwise.default
+            return product(x, self.weight, self.bias, self.operation, [], self.algorithm)
+        return self.activate(F.linear(x, self.weight, self.bias))
+
+
+@functools.cache
+def can_pack(dtype: torch.dtype) -> bool:
+    """Whether oneDNN's packed products exist here and are right. They are private to PyTorch, so try one."""
+    if dtype not in (torch.float32, torch.bfloat16) or not torch.backends.mkldnn.is_available():
+        return False
+    x, weight = torch.ones(2, 8, dtype=dtype), torch.arange(32, dtype=dtype).view(4, 8) % 5
+    try:
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+        product = torch.ops.mkldnn._linear_pointwise.default(x, packed, None, "none", [], "")
+    except (AttributeError, RuntimeError):
+        return False
+    return torch.equal(product, F.linear(x, weight))

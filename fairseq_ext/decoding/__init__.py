@@ -1,0 +1,1 @@
+"""Views, the scoring rule and the search. Nothing here knows of tasks or files."""

@@ -1,0 +1,92 @@
+"""The search's bookkeeping: live and finished hypotheses. Shapes: B sentences, W hypotheses, T steps."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairseq_ext.decoding.options import SearchOptions
+from fairseq_ext.decoding.scores import Candidates
+
+
+class Hypothesis(NamedTuple):
+    tokens: np.ndarray  # with any leading tag, and the end token
+    token_scores: np.ndarray
+    score: float
+
+
+class Beams:
+    """A hypothesis whose total is -inf is dead: it only fills its place."""
+
+    def __init__(
+        self, sentences: int, width: int, *, start: int, end: int, options: SearchOptions, device: torch.device
+    ) -> None:
+        self.options, self.end = options, end
+        self.sentences = list(range(sentences))  # which sentence each row is
+        self.finished: list[list[Hypothesis]] = [[] for _ in range(sentences)]
+        # Column 0 of both is the start.
+        self.tokens = torch.full((sentences, width, 1), start, device=device)
+        self.running_totals = torch.zeros(sentences, width, 1, device=device)
+
+    @property
+    def totals(self) -> Tensor:
+        return self.running_totals[:, :, -1]
+
+    @property
+    def width(self) -> int:
+        return self.tokens.size(1)
+
+    def advance(self, candidates: Candidates, width: int) -> tuple[Tensor, Tensor]:
+        """Finish the leading candidates that end, and go on with the first `width` of the others.
+
+        Returns which candidates go on and their parents, both (B, width).
+        """
+        possible = candidates.totals > -math.inf
+        ends = possible & (candidates.tokens == self.end)
+        self._finish(candidates, ends[:, :width])
+        stops = ends | ~possible
+        chosen = stops.to(torch.uint8).argsort(dim=1, stable=True)[:, :width]
+        parents = candidates.parents.gather(1, chosen)
+        history = parents[:, :, None].expand(-1, -1, self.tokens.size(2))
+        tokens = candidates.tokens.gather(1, chosen)
+        totals = candidates.totals.masked_fill(stops, -math.inf).gather(1, chosen)
+        self.tokens = torch.cat([self.tokens.gather(1, history), tokens[:, :, None]], dim=2)
+        self.running_totals = torch.cat([self.running_totals.gather(1, history), totals[:, :, None]], dim=2)
+        return chosen, parents
+
+    def unfinished_rows(self) -> list[int]:
+        """The rows to go on with, in an order that moves as few of them as possible."""
+        best = self.totals[:, 0].tolist()  # live hypotheses come first
+        going = [
+            total > -math.inf and len(self.finished[sentence]) < self.options.beam_size
+            for sentence, total in zip(self.sentences, best, strict=True)
+        ]
+        count = sum(going)
+        spare = [row for row in range(count, len(going)) if going[row]]
+        return [row if going[row] else spare.pop() for row in range(count)]
+
+    def keep(self, rows: Tensor) -> None:
+        self.sentences = [self.sentences[row] for row in rows.tolist()]
+        self.tokens, self.running_totals = self.tokens[rows], self.running_totals[rows]
+
+    def results(self) -> list[list[Hypothesis]]:
+        return [sorted(found, key=lambda hypothesis: -hypothesis.score) for found in self.finished]
+
+    def _finish(self, candidates: Candidates, ends: Tensor) -> None:
+        rows, places = ends.nonzero(as_tuple=True)
+        if not len(rows):
+            return
+        parents = candidates.parents[rows, places]
+        tokens = self.tokens[rows, parents].roll(-1, dims=1)
+        tokens[:, -1] = self.end
+        totals = candidates.totals[rows, places]
+        token_scores = self.running_totals[rows, parents].diff(dim=1, append=totals[:, None])
+        if self.options.normalize_scores:
+            totals = totals / tokens.size(1) ** self.options.len_penalty
+        found = map(Hypothesis, tokens.cpu().numpy(), token_scores.cpu().numpy(), totals.tolist())
+        for row, hypothesis in zip(rows.tolist(), found, strict=True):
+            finished = self.finished[self.sentences[row]]
+            if len(finished) < self.options.beam_size:
+                finished.append(hypothesis)

@@ -1,0 +1,186 @@
+"""Translates and scores batches of bare token sequences with a cast of models."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairseq_ext.decoding.beams import Hypothesis
+from fairseq_ext.decoding.options import AMATEUR_PLAUSIBILITY, DEFAULT_BETA, MethodOptions, SearchOptions
+from fairseq_ext.decoding.rule import Rule
+from fairseq_ext.decoding.search import Limits, Search, SpecialTokens
+from fairseq_ext.decoding.sources import SourcePool
+from fairseq_ext.decoding.strategies import choose_strategy
+from fairseq_ext.decoding.views import Cast, Model, Request, Views
+from fairseq_ext.errors import InputError
+from fairseq_ext.text.layouts import Direction, Layout, Tokens
+
+logger = logging.getLogger(__name__)
+
+SCORED_LOGITS = 2**25  # given translations are scored in pieces of about this many logits
+
+
+def assemble_cast(
+    members: Sequence[Model],
+    method: MethodOptions,
+    amateur: Model | None = None,
+    language_model: Model | None = None,
+) -> Cast:
+    weights = method.member_weights(len(members))
+    members = [replace(member, weight=w) for member, w in zip(members, weights, strict=True) if w]
+    amateurs = [amateur] if amateur else []
+    if weakening := method.weakening():
+        for member in members:
+            member.backend.check_weakening(weakening)
+        amateurs = [replace(member, weakening=weakening) for member in members]
+    return Cast(members, amateurs, [language_model] if language_model else [])
+
+
+def wrong_languages(method: MethodOptions, layout: Layout, direction: Direction) -> list[str]:
+    """The languages to contrast with. Raises if they are unknown, or weigh too much together."""
+    if not method.language_contrast:
+        return []
+    target = layout.language(direction.target)
+    codes = [code.strip() for code in method.contrast_langs.split(",")]
+    if "src" in codes and not direction.source:
+        raise InputError("--contrast-langs has src, but the source language is not known")
+    named = (layout.language(direction.source if code == "src" else code) for code in codes)
+    languages = [language for language in dict.fromkeys(named) if language != target]
+    total = method.source_contrast + method.language_contrast * len(languages)
+    if total > 1 + 1e-9:
+        raise InputError(
+            f"the contrast weights add up to {total:g}, and the limit is 1: --source-contrast "
+            f"{method.source_contrast:g}, and --language-contrast {method.language_contrast:g} for each of "
+            f"{', '.join(languages)}"
+        )
+    return languages
+
+
+@dataclass
+class Decoder:
+    cast: Cast
+    method: MethodOptions
+    options: SearchOptions
+    special: SpecialTokens
+    vocabulary_size: int
+    pool: SourcePool = field(default_factory=SourcePool)
+    stock_strategy: Any = None  # fairseq's strategy for sampling, diverse beams or constraints
+
+    def __post_init__(self) -> None:
+        self.layout = self.cast.members[0].layout
+        self._wrong_languages: dict[Direction, list[str]] = {}
+
+    def prepare(self, direction: Direction) -> list[str]:
+        """Check that every model can be asked for this direction. Returns the languages to contrast with."""
+        if direction not in self._wrong_languages:
+            for model in (*self.cast.members, *self.cast.amateurs):
+                model.layout.frame((), direction)
+            languages, *_ = [wrong_languages(self.method, m.layout, direction) for m in self.cast.members]
+            if self.method.language_contrast and not languages:
+                logger.warning("--language-contrast has no effect: --contrast-langs names only the target")
+            self._wrong_languages[direction] = languages
+        return self._wrong_languages[direction]
+
+    @torch.inference_mode()
+    def translate(
+        self,
+        sources: Sequence[Tokens],
+        direction: Direction,
+        *,
+        prefixes: Sequence[Tokens] | None = None,
+        constraints: Tensor | None = None,
+        ids: Sequence[int] | None = None,
+    ) -> list[list[Hypothesis]]:
+        """Each source's hypotheses, best first. A prefix is forced after any leading tags."""
+        rule = self._rule(direction)
+        end = self.layout.closing(direction)[-1]
+        strategy = choose_strategy(
+            self.stock_strategy,
+            ids=torch.tensor(ids or range(len(sources)), device=self.cast.members[0].backend.device),
+            constraints=constraints,
+            beam_size=self.options.beam_size,
+            end=end,
+            contrastive=bool(rule.contrast_weights or rule.plausibility or self.cast.amateurs),
+        )
+        pairs = zip(sources, prefixes or [()] * len(sources), strict=True)
+        limits = [self._limits(source, prefix, direction) for source, prefix in pairs]
+        views = Views(self.cast, self._requests(sources, direction))
+        return Search(views, rule, strategy, self.options, limits, self.special, end).run()
+
+    @torch.inference_mode()
+    def score(self, sources: Sequence[Tokens], targets: Sequence[Tokens], direction: Direction) -> list[Hypothesis]:
+        """The rule's scores of given bare translations. A token that it rules out scores -inf."""
+        rule = self._rule(direction)
+        targets = [target + self.layout.closing(direction) for target in targets]
+        results = []
+        for piece in self._pieces(targets, views=1 + len(rule.contrast_weights)):
+            views = Views(self.cast, self._requests(sources[piece], direction), [t[:-1] for t in targets[piece]])
+            scores = rule.score(views.logits()).dense()
+            if views.lead:
+                scores = torch.cat([rule.plain(views.lead_logits()), scores], dim=1)
+            for row, target in enumerate(targets[piece]):
+                tokens = np.array(views.lead + target)
+                token_scores = scores[row, np.arange(len(tokens)), tokens].cpu().numpy()
+                if np.isnan(token_scores).any():
+                    raise views.nan_error()
+                results.append(Hypothesis(tokens, token_scores, float(token_scores.mean())))
+        return results
+
+    def _pieces(self, targets: Sequence[Tokens], views: int) -> Iterator[slice]:
+        per_sentence = views * max(map(len, targets)) * self.vocabulary_size
+        size = max(1, SCORED_LOGITS // per_sentence)
+        return (slice(start, start + size) for start in range(0, len(targets), size))
+
+    def _rule(self, direction: Direction) -> Rule:
+        method = self.method
+        sources = method.contrast_sources if method.source_contrast else 0
+        default_plausibility = AMATEUR_PLAUSIBILITY if self.cast.amateurs else 0.0
+        return Rule(
+            average_probabilities=method.ensemble_mode == "prob",
+            temperature=self.options.temperature,
+            contrast_weights=(method.source_contrast / method.contrast_sources,) * sources
+            + (method.language_contrast,) * len(self.prepare(direction)),
+            amateur_weight=method.amateur_weight,
+            amateur_beta=DEFAULT_BETA if method.amateur_beta is None else method.amateur_beta,
+            plausibility=default_plausibility if method.plausibility is None else method.plausibility,
+        )
+
+    def _requests(self, sources: Sequence[Tokens], direction: Direction) -> list[list[Request]]:
+        """For each sentence the true input, then the contrastive ones in the order of the rule's weights."""
+        count = self.method.contrast_sources if self.method.source_contrast else 0
+        wrong = [direction._replace(target=language) for language in self.prepare(direction)]
+        room = self.source_room(direction)
+        return [
+            [
+                (source, direction),
+                *((other[:room], direction) for other in (self.pool.choose(source, count) if count else ())),
+                *((source, other) for other in wrong),
+            ]
+            for source in sources
+        ]
+
+    def source_room(self, direction: Direction) -> int:
+        """How many tokens a bare source may have."""
+        return min(
+            model.backend.max_source_length - len(model.layout.frame((), direction).source)
+            for model in (*self.cast.members, *self.cast.amateurs)
+        )
+
+    def _limits(self, source: Tokens, prefix: Tokens, direction: Direction) -> Limits:
+        """fairseq's limits at batch size 1."""
+        options, framed = self.options, self.layout.frame(source, direction)
+        lead = framed.start[1:]
+        if options.match_source_len:
+            end = self.layout.closing(direction)[-1]
+            shortest = longest = sum(token != end for token in framed.source)
+        else:
+            shortest, longest = options.min_len, int(options.max_len_a * len(framed.source) + options.max_len_b)
+        room = min(
+            model.backend.max_target_length - len(model.layout.frame(source, direction).start)
+            for model in (*self.cast.members, *self.cast.amateurs, *self.cast.language_models)
+        )
+        return Limits(lead + prefix, shortest, max(len(lead), min(longest, len(lead) + room)))

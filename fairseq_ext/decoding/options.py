@@ -1,0 +1,141 @@
+"""The decoding options, and the checks that need no model."""
+
+import logging
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any, Optional
+
+from fairseq_ext.backends.base import Weakening
+from fairseq_ext.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_BETA = 0.05
+AMATEUR_PLAUSIBILITY = 0.01
+
+
+def flag(default: Any, help: str) -> Any:
+    return field(default=default, metadata={"help": help})
+
+
+def flag_name(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass
+class MethodOptions:
+    """What is added to fairseq's decoding. Each field is a flag of every task."""
+
+    ensemble_mode: str = flag("prob", "average the members' probabilities (prob) or their logarithms (logprob)")
+    ensemble_weights: Optional[str] = flag(None, "one weight for each member, such as 2,1,1; equal by default")
+    source_contrast: float = flag(0.0, "weight of the contrast against other sources")
+    contrast_sources: int = flag(1, "how many other sources share that weight")
+    contrast_source_file: Optional[str] = flag(None, "text file to draw the other sources from")
+    language_contrast: float = flag(0.0, "weight of the contrast against each wrong target language")
+    contrast_langs: str = flag("en,src", "the wrong target languages; src is the source language")
+    amateur: Optional[str] = flag(None, "a checkpoint, decoder-only, attention-scale:SCALE or early-exit:LAYERS")
+    amateur_weight: Optional[float] = flag(None, "a fixed weight for the amateur")
+    amateur_beta: Optional[float] = flag(None, f"weigh the amateur by 1 - (max p)^BETA; {DEFAULT_BETA} by default")
+    plausibility: Optional[float] = flag(
+        None, f"rule out tokens below this share of the best one; {AMATEUR_PLAUSIBILITY} with an amateur, else 0"
+    )
+
+    @staticmethod
+    def of(config: Any) -> "MethodOptions":
+        """The checked options of a task's config."""
+        options = MethodOptions(**{item.name: getattr(config, item.name) for item in fields(MethodOptions)})
+        options.check()
+        return options
+
+    def check(self) -> None:
+        if self.ensemble_mode not in ("prob", "logprob"):
+            raise InputError(f"--ensemble-mode must be prob or logprob, not {self.ensemble_mode!r}")
+        for name in ("source_contrast", "language_contrast", "plausibility"):
+            _check_range(flag_name(name), getattr(self, name), most=1)
+        for name in ("amateur_weight", "amateur_beta"):
+            _check_range(flag_name(name), getattr(self, name))
+            if getattr(self, name) is not None and self.amateur is None:
+                raise InputError(f"{flag_name(name)} needs --amateur")
+        if self.amateur_weight is not None and self.amateur_beta is not None:
+            raise InputError("give --amateur-weight (fixed) or --amateur-beta (dynamic), not both")
+        if self.contrast_sources < 1:
+            raise InputError(f"--contrast-sources must be at least 1, not {self.contrast_sources}")
+        self.weakening()
+        self._warn_of_idle_flags()
+
+    def member_weights(self, members: int) -> list[float]:
+        if self.ensemble_weights is None:
+            return [1 / members] * members
+        weights = [_number("--ensemble-weights", text) for text in self.ensemble_weights.split(",")]
+        if len(weights) != members:
+            raise InputError(f"--ensemble-weights has {len(weights)} weights for {members} members")
+        for weight in weights:
+            _check_range("each of --ensemble-weights", weight)
+        if not any(weights):
+            raise InputError("--ensemble-weights are all 0")
+        return [weight / sum(weights) for weight in weights]
+
+    def weakening(self) -> Weakening | None:
+        """How the members are weakened, if they are their own amateur."""
+        kind, _, amount = (self.amateur or "").partition(":")
+        if self.amateur == "decoder-only":
+            return Weakening(attention_scale=0.0)
+        if kind == "attention-scale":
+            scale = _number("--amateur attention-scale:SCALE", amount)
+            _check_range("the scale of --amateur attention-scale", scale, most=1)
+            return Weakening(attention_scale=scale)
+        if kind == "early-exit":
+            if not amount.isdecimal() or int(amount) < 1:
+                raise InputError(f"--amateur early-exit:LAYERS needs a whole number from 1, not {amount!r}")
+            return Weakening(layers=int(amount))
+        return None
+
+    def amateur_checkpoint(self) -> str | None:
+        return None if self.weakening() else self.amateur
+
+    def _warn_of_idle_flags(self) -> None:
+        needs = {
+            "contrast_sources": "source_contrast",
+            "contrast_source_file": "source_contrast",
+            "contrast_langs": "language_contrast",
+        }
+        for name, weight in needs.items():
+            if getattr(self, name) != getattr(MethodOptions, name) and not getattr(self, weight):
+                logger.warning("%s has no effect while %s is 0", flag_name(name), flag_name(weight))
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """fairseq's own search options, under the names that its generator takes them by."""
+
+    beam_size: int = 5
+    max_len_a: float = 0
+    max_len_b: int = 200
+    min_len: int = 1
+    normalize_scores: bool = True
+    len_penalty: float = 1.0
+    unk_penalty: float = 0.0
+    temperature: float = 1.0
+    match_source_len: bool = False
+    no_repeat_ngram_size: int = 0
+
+    def __post_init__(self) -> None:
+        if self.beam_size < 1:
+            raise InputError(f"--beam must be at least 1, not {self.beam_size}")
+        if not 0 < self.temperature < math.inf:
+            raise InputError(f"--temperature must be above 0, not {self.temperature}")
+        if self.min_len > self.max_len_b and not self.max_len_a and not self.match_source_len:
+            raise InputError(f"--min-len {self.min_len} is above --max-len-b {self.max_len_b}")
+
+
+def _number(name: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"{name} needs a number, not {text!r}") from None
+
+
+def _check_range(name: str, value: float | None, most: float = math.inf) -> None:
+    if value is not None and not (0 <= value <= most and math.isfinite(value)):
+        allowed = f"between 0 and {most:g}" if math.isfinite(most) else "a finite number, 0 or more"
+        raise InputError(f"{name} must be {allowed}, not {value}")

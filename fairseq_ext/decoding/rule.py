@@ -1,0 +1,103 @@
+"""The scoring rule: from the logits of every view to one score for each word.
+
+Input contrast follows Sennrich, Vamvas and Mohammadshahi (2024), and the amateur follows Waldendorf,
+Haddow and Birch (2024). Shapes: B sentences, W hypotheses (or positions), V words.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fairseq_ext.decoding.scores import Scores, log_or_impossible
+
+LEAST_LOGARITHM = -1e4  # stands for log 0 where a score must stay finite
+
+
+class Term(NamedTuple):
+    """One model's logits, and its weight in its mixture."""
+
+    logits: Tensor
+    weight: float
+
+
+class Logits(NamedTuple):
+    members: Sequence[Term]  # (B, inputs, W, V): the true input, then each contrastive one
+    amateurs: Sequence[Term] = ()  # (B, 1, W, V)
+    language_models: Sequence[Term] = ()  # (B, 1, W, V)
+
+
+@dataclass(frozen=True)
+class Rule:
+    average_probabilities: bool = True
+    temperature: float = 1.0
+    contrast_weights: tuple[float, ...] = ()  # one for each contrastive input
+    amateur_weight: float | None = None  # None: it follows the members' confidence
+    amateur_beta: float = 0.0
+    plausibility: float = 0.0
+
+    def score(self, logits: Logits) -> Scores:
+        """(B, W, V), not renormalised."""
+        mixes_probabilities = self.average_probabilities and len(logits.members) > 1
+        if not (self.contrast_weights or self.plausibility or logits.amateurs or mixes_probabilities):
+            return Scores(self.plain(logits))
+        probabilities = self._mix(logits.members)
+        p = s = probabilities[:, 0]
+        for index, weight in enumerate(self.contrast_weights, 1):
+            s = torch.sub(s, probabilities[:, index], alpha=weight, out=None if s is p else s)
+        if self.plausibility or logits.amateurs:
+            confidence = p.amax(-1, keepdim=True)
+            if self.plausibility:
+                s = s.masked_fill_(p < self.plausibility * confidence, 0)
+        if not (logits.amateurs or logits.language_models):
+            return Scores(s, logarithmic=False)
+        scores = log_or_impossible(s)
+        if logits.amateurs:
+            gamma = 1 - confidence**self.amateur_beta if self.amateur_weight is None else self.amateur_weight
+            # Where the amateur rules a word out as well, -inf + inf would give NaN.
+            scores -= self._mix_logarithms(logits.amateurs).clamp_(min=LEAST_LOGARITHM).mul_(gamma)
+        return Scores(_add_language_models(scores, logits))
+
+    def plain(self, logits: Logits) -> Tensor:
+        """log p, with any language model: what a token scores when it is forced or nothing else is left."""
+        return _add_language_models(self._mix_logarithms(logits.members), logits)
+
+    def _mix(self, terms: Sequence[Term]) -> Tensor:
+        """The mixture's probabilities for every input. -> (B, inputs, W, V)."""
+        if not self.average_probabilities:
+            return self._mean_logits(terms).softmax(-1)
+        mixture, seen = self._temper(terms[0].logits).softmax(-1), terms[0].weight
+        for logits, weight in terms[1:]:
+            seen += weight
+            mixture.lerp_(self._temper(logits).softmax(-1), weight / seen)
+        return mixture
+
+    def _mix_logarithms(self, terms: Sequence[Term]) -> Tensor:
+        """The mixture for the true input, as logarithms that do not underflow. -> (B, W, V)."""
+        terms = [Term(logits[:, 0], weight) for logits, weight in terms]
+        if len(terms) == 1 or not self.average_probabilities:
+            return self._mean_logits(terms).log_softmax(-1)
+        total = sum(weight for _, weight in terms)
+        weighted = [self._temper(logits).log_softmax(-1).add_(math.log(w / total)) for logits, w in terms]
+        return torch.stack(weighted).logsumexp(0)
+
+    def _mean_logits(self, terms: Sequence[Term]) -> Tensor:
+        if len(terms) == 1:
+            return self._temper(terms[0].logits)
+        divisor = self.temperature * sum(weight for _, weight in terms)
+        mean = terms[0].logits.float() * (terms[0].weight / divisor)
+        for logits, weight in terms[1:]:
+            mean.add_(logits, alpha=weight / divisor)
+        return mean
+
+    def _temper(self, logits: Tensor) -> Tensor:
+        return logits.float() if self.temperature == 1 else logits.float() / self.temperature
+
+
+def _add_language_models(scores: Tensor, logits: Logits) -> Tensor:
+    for model_logits, weight in logits.language_models:
+        scores.add_(model_logits[:, 0].float().log_softmax(-1), alpha=weight)
+    return scores

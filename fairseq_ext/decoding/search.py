@@ -1,0 +1,149 @@
+"""One batched search over views. With one plain view it finds what fairseq's generator finds."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fairseq_ext.decoding.beams import Beams, Hypothesis
+from fairseq_ext.decoding.options import SearchOptions
+from fairseq_ext.decoding.rule import LEAST_LOGARITHM, Logits, Rule, Term
+from fairseq_ext.decoding.scores import Scores
+from fairseq_ext.decoding.strategies import BeamStrategy, Step
+from fairseq_ext.decoding.views import Views
+from fairseq_ext.text.layouts import Tokens
+
+EVERY = slice(None)
+
+
+class SpecialTokens(NamedTuple):
+    pad: int | None
+    unk: int | None
+
+
+class Limits(NamedTuple):
+    """What one sentence's translation must obey. Lengths count leading tags but not the end token."""
+
+    forced: Tokens  # the leading tags, then any prefix
+    shortest: int
+    longest: int
+
+
+@dataclass
+class Search:
+    views: Views
+    rule: Rule
+    strategy: BeamStrategy
+    options: SearchOptions
+    limits: Sequence[Limits]
+    special: SpecialTokens
+    end: int
+
+    def run(self) -> list[list[Hypothesis]]:
+        """Each sentence's hypotheses, best first. There is always at least one."""
+        self.beams = Beams(
+            len(self.limits),
+            self.options.beam_size if self.strategy.needs_full_width else 1,
+            start=self.views.start[0],
+            end=self.end,
+            options=self.options,
+            device=self.views.device,
+        )
+        for number in itertools.count():
+            step = self._score(number)
+            chosen, parents = self.beams.advance(self.strategy.select(step, self.beams), step.width)
+            self.strategy.went_on_with(chosen)
+            unfinished = self.beams.unfinished_rows()
+            if not unfinished:
+                break
+            if len(unfinished) < len(parents):
+                rows = torch.tensor(unfinished, device=parents.device)
+                parents = parents[rows]
+                self.limits = [self.limits[row] for row in unfinished]
+                for part in (self.beams, self.strategy, self.views):
+                    part.keep(rows)
+            if number >= len(self.views.lead):  # the models have read the tags already
+                self.views.step(self.beams.tokens[:, :, -1], parents)
+        return self.beams.results()
+
+    def _score(self, number: int) -> Step:
+        logits = self._lead_logits(number) if number < len(self.views.lead) else self.views.logits()
+        plain = functools.cache(lambda: self._prepare(Scores(self.rule.plain(logits))).dense())
+        forced = [self._forced_token(limits, number) for limits in self.limits]
+        all_forced = None not in forced
+        if all_forced:
+            scores = Scores(torch.empty_like(plain()))
+        else:
+            scores = self._mask(self._prepare(self.rule.score(logits)), number)
+        if any(token is not None for token in forced):
+            tokens = torch.tensor([-1 if token is None else token for token in forced], device=self.views.device)
+            self._force(scores, tokens[:, None].expand(-1, self.beams.width), plain())
+
+        stuck = self._stuck(scores)
+        if stuck is not None:
+            scores.replace(stuck, self._mask(Scores(plain().clone()), number).dense())
+            stuck = self._stuck(scores)
+        if stuck is not None:  # the masks alone leave nothing
+            self._force(scores, torch.where(stuck, self.end, -1), plain())
+        # One hypothesis is enough until there is a choice.
+        return Step(number, self.beams.width if all_forced else self.options.beam_size, scores, plain, forced)
+
+    def _lead_logits(self, number: int) -> Logits:
+        parts = self.views.lead_logits()
+        return Logits(*([Term(x[:, :, number : number + 1], weight) for x, weight in part] for part in parts))
+
+    def _forced_token(self, limits: Limits, number: int) -> int | None:
+        if number >= limits.longest:
+            return self.end
+        return limits.forced[number] if number < len(limits.forced) else None
+
+    def _prepare(self, scores: Scores) -> Scores:
+        scores.widen(self.beams.width)
+        if self.options.unk_penalty and self.special.unk is not None:
+            scores.penalise(self.special.unk, self.options.unk_penalty)
+        return scores
+
+    def _mask(self, scores: Scores, number: int) -> Scores:
+        if self.special.pad is not None:
+            scores.ban(EVERY, EVERY, self.special.pad)
+        too_short = [row for row, limits in enumerate(self.limits) if number < limits.shortest]
+        if too_short:
+            scores.ban(torch.tensor(too_short, device=self.views.device), EVERY, self.end)
+        if 0 < self.options.no_repeat_ngram_size <= number:
+            scores.ban(*repeating_tokens(self.beams.tokens[:, :, 1:], self.options.no_repeat_ngram_size))
+        return scores
+
+    def _force(self, scores: Scores, tokens: Tensor, plain: Tensor) -> None:
+        """Leave each hypothesis only its token of `tokens` (B, W), or leave it alone where that is -1."""
+        rows, beams = (tokens >= 0).nonzero(as_tuple=True)
+        tokens = tokens[rows, beams]
+        values = plain[rows, beams, tokens].clamp_(min=LEAST_LOGARITHM)
+        if self.options.match_source_len:
+            values[(tokens == self.end) & ~values.isnan()] = 0  # as in fairseq
+        dense = scores.dense()
+        dense[rows, beams] = -math.inf
+        dense[rows, beams, tokens] = values
+
+    def _stuck(self, scores: Scores) -> Tensor | None:
+        """A (B, W) mask of the hypotheses that need other scores to go on, if there are any."""
+        best = scores.best_of_each()
+        if not self.strategy.beams_are_independent:
+            best = (best + self.beams.totals).amax(1, keepdim=True)
+        if best.min().item() > -math.inf:
+            return None
+        if best.isnan().any():
+            raise self.views.nan_error()
+        return (best == -math.inf).expand(-1, self.beams.width)
+
+
+def repeating_tokens(tokens: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The (sentence, hypothesis, token) triples that would repeat an n-gram of `tokens` (B, W, T)."""
+    ngrams = tokens.unfold(2, size, 1)  # (B, W, T - size + 1, size)
+    context = tokens[:, :, None, tokens.size(2) - size + 1 :]
+    rows, beams, places = (ngrams[..., :-1] == context).all(-1).nonzero(as_tuple=True)
+    return rows, beams, ngrams[rows, beams, places, -1]

@@ -1,0 +1,139 @@
+"""Runs every view of a batch. A view is a model, an input and a forced start.
+
+The views of one model are rows of one batch, sentence by sentence, and equal sources are encoded once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairseq_ext.backends.base import FULL_STRENGTH, Backend, Weakening, pad_rows
+from fairseq_ext.decoding.rule import Logits, Term
+from fairseq_ext.errors import InputError, ModelError
+from fairseq_ext.text.layouts import Direction, Layout, ModelInput, Tokens
+
+Request = tuple[Tokens, Direction]  # a bare source, and the direction to ask for
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    name: str
+    backend: Backend
+    layout: Layout
+    weight: float = 1.0
+    weakening: Weakening = FULL_STRENGTH
+
+
+@dataclass(frozen=True)
+class Cast:
+    """The models, by their part in the rule."""
+
+    members: Sequence[Model]
+    amateurs: Sequence[Model] = field(default_factory=tuple)
+    language_models: Sequence[Model] = field(default_factory=tuple)
+
+
+class _Rows:
+    """One model's views of a batch."""
+
+    def __init__(
+        self,
+        model: Model,
+        requests: Sequence[Sequence[Request]],
+        targets: Sequence[Tokens] | None,
+        encodings: dict[int, tuple[dict[Tokens, int], Any]],
+    ) -> None:
+        self.model, self.views = model, len(requests[0])
+        backend = model.backend
+        inputs = [model.layout.frame(*request) for sentence in requests for request in sentence]
+        self.start = inputs[0].start
+        rows = [framed.start + (targets[row // self.views] if targets else ()) for row, framed in enumerate(inputs)]
+        self._check_lengths(inputs, rows)
+        if id(backend) not in encodings:  # a weakened member reads the member's own encoding
+            distinct = {source: index for index, source in enumerate(dict.fromkeys(i.source for i in inputs))}
+            encodings[id(backend)] = distinct, backend.encode(list(distinct))
+        distinct, encoded = encodings[id(backend)]
+        sources = torch.tensor([distinct[framed.source] for framed in inputs], device=backend.device)
+        # What pads a row comes after all that is read from it, so any token will do.
+        tokens = pad_rows(rows, 0, backend.device)
+        self.session, logits = backend.start(encoded, sources, tokens, model.weakening)
+        logits = logits.unflatten(0, (-1, self.views))
+        self.lead_logits, self.logits = logits.tensor_split([len(self.start) - 1], dim=2)
+
+    def step(self, tokens: Tensor, parents: Tensor) -> None:
+        if self.views > 1:
+            tokens, parents = (x.repeat_interleave(self.views, dim=0) for x in (tokens, parents))
+        self.logits = self.session.step(tokens, parents).unflatten(0, (-1, self.views))
+
+    def keep(self, sentences: Tensor) -> None:
+        views = torch.arange(self.views, device=sentences.device)
+        self.session.keep((sentences[:, None] * self.views + views).flatten())
+
+    def _check_lengths(self, inputs: Sequence[ModelInput], rows: Sequence[Tokens]) -> None:
+        backend = self.model.backend
+        for side, length, limit in (
+            ("source", max(len(framed.source) for framed in inputs), backend.max_source_length),
+            ("target", max(map(len, rows)), backend.max_target_length),
+        ):
+            if length > limit:
+                raise InputError(f"a {side} has {length} tokens, and {self.model.name} takes at most {limit}")
+
+
+class Views:
+    """The next-token logits of all models for a batch of sentences.
+
+    `requests` has, for each sentence, the true input and then the contrastive ones. With `targets`,
+    the first logits are those of every position of these bare translations, and of the one after.
+    """
+
+    def __init__(
+        self, cast: Cast, requests: Sequence[Sequence[Request]], targets: Sequence[Tokens] | None = None
+    ) -> None:
+        true_only = [sentence[:1] for sentence in requests]
+        encodings: dict[int, Any] = {}
+        self._parts = [
+            [_Rows(model, requests, targets, encodings) for model in cast.members],
+            [_Rows(model, true_only, targets, encodings) for model in cast.amateurs],
+            [_Rows(model, true_only, targets, encodings) for model in cast.language_models],
+        ]
+        self._all = [rows for part in self._parts for rows in part]
+        self.device = cast.members[0].backend.device
+        # The first member's tags lead the output, and count towards its length and score as in fairseq.
+        self.start = self._all[0].start
+        self.lead = self.start[1:]
+
+    def logits(self) -> Logits:
+        return Logits(*([Term(rows.logits, rows.model.weight) for rows in part] for part in self._parts))
+
+    def lead_logits(self) -> Logits:
+        """The logits at the positions of the leading tags, from the models that have those tags."""
+        members, _, language_models = (
+            [Term(rows.lead_logits, rows.model.weight) for rows in part if rows.start[1:] == self.lead]
+            for part in self._parts
+        )
+        return Logits(members, (), language_models)
+
+    def step(self, tokens: Tensor, parents: Tensor) -> None:
+        """Extend hypotheses `parents` by `tokens`, both (B, W)."""
+        if self._all[0].logits.size(2) == 1:
+            parents = torch.zeros_like(parents)  # whatever the search calls it, there is only one
+        for rows in self._all:
+            rows.step(tokens, parents)
+
+    def keep(self, sentences: Tensor) -> None:
+        for rows in self._all:
+            rows.keep(sentences)
+
+    def nan_error(self) -> ModelError:
+        names = [
+            rows.model.name
+            for rows in self._all
+            if any(logits.float().softmax(-1).isnan().any() for logits in (rows.lead_logits, rows.logits))
+        ]
+        return ModelError(
+            f"{' and '.join(dict.fromkeys(names)) or 'a model'} gave NaN or infinite scores: "
+            "its weights are damaged, or it overflows in half precision"
+        )

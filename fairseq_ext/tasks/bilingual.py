@@ -1,0 +1,21 @@
+"""`ext_translation`: bilingual models."""
+
+from dataclasses import dataclass
+
+from fairseq.tasks import register_task
+from fairseq.tasks.translation import TranslationConfig, TranslationTask
+
+from fairseq_ext.decoding.options import MethodOptions
+from fairseq_ext.tasks.base import ExtTask
+from fairseq_ext.text.layouts import TagLayout
+
+
+@dataclass
+class ExtTranslationConfig(MethodOptions, TranslationConfig):
+    pass
+
+
+@register_task("ext_translation", dataclass=ExtTranslationConfig)
+class ExtTranslationTask(ExtTask, TranslationTask):
+    def data_layout(self) -> TagLayout:
+        return TagLayout.bilingual(self.target_dictionary.eos())

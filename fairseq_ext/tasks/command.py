@@ -1,0 +1,93 @@
+"""The flags outside a task's own that it has to honour. fairseq hands a task only its own."""
+
+import ast
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+from fairseq import checkpoint_utils, utils
+from fairseq.dataclass.configs import GenerationConfig
+from omegaconf import DictConfig
+
+from fairseq_ext.decoding.options import flag_name
+from fairseq_ext.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+NON_AUTOREGRESSIVE_FLAGS = (
+    *("print_step", "retain_iter_history", "decoding_format", "iter_decode_eos_penalty", "iter_decode_max_iter"),
+    *("iter_decode_force_max_iter", "iter_decode_with_beam", "iter_decode_with_external_reranker"),
+)
+SEARCH_FLAGS = (
+    *("max_len_a", "max_len_b", "min_len", "match_source_len", "unnormalized", "lenpen", "unkpen"),
+    *("prefix_size", "no_repeat_ngram_size", "sampling", "temperature", "diverse_beam_groups"),
+    *("diversity_rate", "constraints", "lm_path"),
+)
+# A flag that does nothing without another one.
+COMPANIONS = {
+    "lm_path": "lm_weight",
+    "lm_weight": "lm_path",
+    "diverse_beam_strength": "diverse_beam_groups",
+    "retain_dropout_modules": "retain_dropout",
+}
+
+
+@dataclass(frozen=True)
+class Command:
+    paths: list[str] = field(default_factory=list)  # the members; none unless the command decodes
+    overrides: dict[str, Any] = field(default_factory=dict)
+    sharded_checkpoints: bool = False
+    seed: int = 1
+    bf16: bool = False
+    split: str = "test"
+    shards: int = 1
+    shard: int = 0
+    tokenizer: Any = None
+    bpe: Any = None
+
+    @staticmethod
+    def around(task_config: Any) -> "Command":
+        root = task_config._get_root() if isinstance(task_config, DictConfig) else task_config
+        if root is task_config or "common_eval" not in root:
+            return Command()
+        paths = [
+            checkpoint_utils.get_maybe_sharded_checkpoint_filename(path, root.checkpoint.checkpoint_suffix, 0, 1)
+            for path in (utils.split_paths(root.common_eval.path) if root.common_eval.path else [])
+        ]
+        if not 0 <= root.dataset.shard_id < root.dataset.num_shards:
+            raise InputError(f"--shard-id must be from 0 to {root.dataset.num_shards - 1} (--num-shards less 1)")
+        return Command(
+            paths=paths,
+            overrides=ast.literal_eval(root.common_eval.model_overrides),
+            sharded_checkpoints=root.checkpoint.checkpoint_shard_count > 1,
+            seed=root.common.seed,
+            bf16=bool(paths and root.common.bf16),
+            split=root.dataset.gen_subset,
+            shards=root.dataset.num_shards if paths else 1,
+            shard=root.dataset.shard_id,
+            tokenizer=root.tokenizer,
+            bpe=root.bpe,
+        )
+
+
+def check_generation_flags(flags: Any, *, has_dataset: bool) -> None:
+    """Refuse, or warn of, each of fairseq's generation flags that would otherwise be ignored."""
+    defaults = GenerationConfig()
+    given = [name for name, default in vars(defaults).items() if getattr(flags, name, default) != default]
+    for name in given:
+        if name in NON_AUTOREGRESSIVE_FLAGS:
+            raise InputError(f"{flag_name(name)} is for non-autoregressive models, which this task does not run")
+        if name in ("prefix_size", "score_reference") and not has_dataset:
+            raise InputError(f"{flag_name(name)} needs references: use fairseq-generate")
+        if name in ("no_early_stop", "eos_token"):
+            logger.warning("%s has no effect on translation, as in fairseq", flag_name(name))
+        elif name in SEARCH_FLAGS and "score_reference" in given:
+            logger.warning("%s has no effect with --score-reference, as in fairseq", flag_name(name))
+        elif name in COMPANIONS and COMPANIONS[name] not in given:
+            logger.warning("%s has no effect without %s", flag_name(name), flag_name(COMPANIONS[name]))
+    if "constraints" in given and {"sampling", "diverse_beam_groups", "diversity_rate", "match_source_len"} & {*given}:
+        raise InputError("--constraints cannot be combined with sampling, diverse search or --match-source-len")
+    if "diverse_beam_groups" in given and getattr(flags, "beam", defaults.beam) % flags.diverse_beam_groups:
+        raise InputError("--beam must be a multiple of --diverse-beam-groups")
+    if getattr(flags, "nbest", 1) > getattr(flags, "beam", defaults.beam):
+        logger.warning("--nbest is above --beam, which limits the number of hypotheses")

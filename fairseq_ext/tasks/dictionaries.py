@@ -1,0 +1,66 @@
+"""Checks that checkpoints were trained with the dictionaries that they are about to be run with."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from fairseq import utils
+from fairseq.data import Dictionary
+
+from fairseq_ext.compat.checkpoints import Checkpoint, fingerprint
+from fairseq_ext.errors import InputError
+
+
+def check_dictionaries(
+    checkpoints: Sequence[Checkpoint], dictionaries: Mapping[str, Dictionary], languages: Mapping[str, str]
+) -> None:
+    """`dictionaries` and `languages` are keyed by side: source and target."""
+    for side, dictionary in dictionaries.items():
+        sizes = {c.path: _words(c, side, dictionary) for c in checkpoints if side in c.words}
+        if len(set(sizes.values())) > 1:
+            listed = ", ".join(f"{path} has {size:,} words" for path, size in sizes.items())
+            raise InputError(f"the models' {side} dictionaries differ: {listed}")
+        for path, size in sizes.items():
+            if size != len(dictionary):
+                raise InputError(
+                    f"{path} was trained with a {side} dictionary of {size:,} words, and the one given has "
+                    f"{len(dictionary):,}, counting special symbols and language tags: check the data folder, "
+                    "and --langs or --fixed-dictionary"
+                )
+        for checkpoint in checkpoints:
+            if checkpoint.fingerprints.get(side) not in (None, fingerprint(dictionary.symbols)):
+                raise InputError(
+                    f"the {side} dictionaries differ: {checkpoint.path} was trained with one of the same size "
+                    "as the one given, but with other words or in another order"
+                )
+        if len(checkpoints) > 1:
+            _compare_recorded(checkpoints, side, languages[side])
+
+
+def _words(checkpoint: Checkpoint, side: str, dictionary: Dictionary) -> int:
+    # fairseq drops the last row of a BART model, its <mask>, if the dictionary has no such word.
+    size = checkpoint.words[side]
+    spare_mask = "bart" in checkpoint.architecture and "<mask>" not in dictionary and size == len(dictionary) + 1
+    return size - spare_mask
+
+
+def _compare_recorded(checkpoints: Sequence[Checkpoint], side: str, language: str) -> None:
+    """A stock checkpoint records only where its dictionary was. Compare those that are still there."""
+    files = {c.path: file for c in checkpoints if (file := _recorded_file(c, side, language))}
+    symbols = {file: Dictionary.load(str(file)).symbols for file in set(files.values())}
+    for (path, file), (other_path, other_file) in itertools.pairwise(files.items()):
+        if symbols[file] != symbols[other_file] and len(symbols[file]) == len(symbols[other_file]):
+            raise InputError(
+                f"the models' {side} dictionaries differ: {path} was trained with {file}, "
+                f"and {other_path} with {other_file}"
+            )
+
+
+def _recorded_file(checkpoint: Checkpoint, side: str, language: str) -> Path | None:
+    flags = checkpoint.flags
+    named = flags.get("fixed_dictionary") or flags.get(f"{side}_dict")
+    data = flags.get("data")
+    if not named and not isinstance(data, str):
+        return None
+    file = Path(named) if named else Path(utils.split_paths(data)[0], f"dict.{language}.txt")
+    return file if file.is_file() else None

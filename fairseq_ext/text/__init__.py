@@ -1,0 +1,1 @@
+"""Lines, language codes, and how a model wants its sentences framed."""

@@ -54,7 +54,7 @@ def _import_fairseq(execute: Callable[[ModuleType], None], module: ModuleType) -
         dataclasses._process_class = process_hashable  # type: ignore[attr-defined]
         undo.callback(setattr, dataclasses, "_process_class", process_class)
         if not hasattr(torch.jit, "script"):
-            torch.jit.script = lambda function: function  # type: ignore[assignment, misc]
+            torch.jit.script = lambda function: function  # type: ignore[assignment]
             undo.callback(delattr, torch.jit, "script")
         execute(module)
 

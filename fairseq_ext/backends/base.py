@@ -39,7 +39,7 @@ class Session(Protocol):
         """Extend hypothesis `parents[r, w]` of row r by `tokens[r, w]`. (R, W) -> logits (R, W, V)."""
 
     def keep(self, rows: Tensor) -> None:
-        """Go on with these rows only. It is cheapest when most of them stay where they are."""
+        """Go on with these rows only."""
 
 
 class Backend(Protocol):

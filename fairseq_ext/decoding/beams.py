@@ -21,7 +21,14 @@ class Beams:
     """A hypothesis whose total is -inf is dead: it only fills its place."""
 
     def __init__(
-        self, sentences: int, width: int, *, start: int, end: int, options: SearchOptions, device: torch.device
+        self,
+        sentences: int,
+        width: int,
+        *,
+        start: int,
+        end: int,
+        options: SearchOptions,
+        device: torch.device,
     ) -> None:
         self.options, self.end = options, end
         self.sentences = list(range(sentences))  # which sentence each row is
@@ -57,15 +64,12 @@ class Beams:
         return chosen, parents
 
     def unfinished_rows(self) -> list[int]:
-        """The rows to go on with, in an order that moves as few of them as possible."""
         best = self.totals[:, 0].tolist()  # live hypotheses come first
-        going = [
-            total > -math.inf and len(self.finished[sentence]) < self.options.beam_size
-            for sentence, total in zip(self.sentences, best, strict=True)
+        return [
+            row
+            for row, sentence in enumerate(self.sentences)
+            if best[row] > -math.inf and len(self.finished[sentence]) < self.options.beam_size
         ]
-        count = sum(going)
-        spare = [row for row in range(count, len(going)) if going[row]]
-        return [row if going[row] else spare.pop() for row in range(count)]
 
     def keep(self, rows: Tensor) -> None:
         self.sentences = [self.sentences[row] for row in rows.tolist()]

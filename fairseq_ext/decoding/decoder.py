@@ -1,9 +1,10 @@
 """Translates and scores batches of bare token sequences with a cast of models."""
 
+import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +23,27 @@ from fairseq_ext.text.layouts import Direction, Layout, Tokens
 logger = logging.getLogger(__name__)
 
 SCORED_LOGITS = 2**25  # given translations are scored in pieces of about this many logits
+
+
+class Batch(NamedTuple):
+    """Bare sentences of one direction. All else that is given has one entry for each of them."""
+
+    direction: Direction
+    sources: Sequence[Tokens]
+    targets: Sequence[Tokens] | None = None  # to score, in place of a search
+    prefixes: Sequence[Tokens] | None = None  # forced after any leading tags
+    constraints: Tensor | None = None  # as fairseq packs them
+    ids: Sequence[int] | None = None  # what fairseq's prefix_allowed_tokens_fn is told
+
+    def split(self, most: int) -> list["Batch"]:
+        """Even pieces of at most `most` sentences."""
+        count = len(self.sources)
+        bounds = np.linspace(0, count, -(-count // most) + 1).round().astype(int)
+        columns: Sequence[Any] = self[1:]
+        return [
+            Batch._make([self.direction, *(None if column is None else column[start:end] for column in columns)])
+            for start, end in itertools.pairwise(bounds)
+        ]
 
 
 def assemble_cast(
@@ -86,54 +108,44 @@ class Decoder:
         return self._wrong_languages[direction]
 
     @torch.inference_mode()
-    def translate(
-        self,
-        sources: Sequence[Tokens],
-        direction: Direction,
-        *,
-        prefixes: Sequence[Tokens] | None = None,
-        constraints: Tensor | None = None,
-        ids: Sequence[int] | None = None,
-    ) -> list[list[Hypothesis]]:
-        """Each source's hypotheses, best first. A prefix is forced after any leading tags."""
+    def run(self, batch: Batch) -> list[list[Hypothesis]]:
+        """Each sentence's hypotheses, best first; or, if the batch has targets, their scores."""
+        if batch.targets is None:
+            return self._translate(batch)
+        views = 1 + len(self._rule(batch.direction).contrast_weights)
+        per_sentence = views * (max(map(len, batch.targets)) + 1) * self.vocabulary_size
+        return [[scored] for piece in batch.split(SCORED_LOGITS // per_sentence or 1) for scored in self._score(piece)]
+
+    def _translate(self, batch: Batch) -> list[list[Hypothesis]]:
+        sources, direction = batch.sources, batch.direction
         rule = self._rule(direction)
         end = self.layout.closing(direction)[-1]
         strategy = choose_strategy(
             self.stock_strategy,
-            ids=torch.tensor(ids or range(len(sources)), device=self.cast.members[0].backend.device),
-            constraints=constraints,
+            ids=torch.tensor(batch.ids or range(len(sources)), device=self.cast.members[0].backend.device),
+            constraints=batch.constraints,
             beam_size=self.options.beam_size,
             end=end,
             contrastive=bool(rule.contrast_weights or rule.plausibility or self.cast.amateurs),
         )
-        pairs = zip(sources, prefixes or [()] * len(sources), strict=True)
+        pairs = zip(sources, batch.prefixes or [()] * len(sources), strict=True)
         limits = [self._limits(source, prefix, direction) for source, prefix in pairs]
         views = Views(self.cast, self._requests(sources, direction))
         return Search(views, rule, strategy, self.options, limits, self.special, end).run()
 
-    @torch.inference_mode()
-    def score(self, sources: Sequence[Tokens], targets: Sequence[Tokens], direction: Direction) -> list[Hypothesis]:
-        """The rule's scores of given bare translations. A token that it rules out scores -inf."""
-        rule = self._rule(direction)
-        targets = [target + self.layout.closing(direction) for target in targets]
-        results = []
-        for piece in self._pieces(targets, views=1 + len(rule.contrast_weights)):
-            views = Views(self.cast, self._requests(sources[piece], direction), [t[:-1] for t in targets[piece]])
-            scores = rule.score(views.logits()).dense()
-            if views.lead:
-                scores = torch.cat([rule.plain(views.lead_logits()), scores], dim=1)
-            for row, target in enumerate(targets[piece]):
-                tokens = np.array(views.lead + target)
-                token_scores = scores[row, np.arange(len(tokens)), tokens].cpu().numpy()
-                if np.isnan(token_scores).any():
-                    raise views.nan_error()
-                results.append(Hypothesis(tokens, token_scores, float(token_scores.mean())))
-        return results
-
-    def _pieces(self, targets: Sequence[Tokens], views: int) -> Iterator[slice]:
-        per_sentence = views * max(map(len, targets)) * self.vocabulary_size
-        size = max(1, SCORED_LOGITS // per_sentence)
-        return (slice(start, start + size) for start in range(0, len(targets), size))
+    def _score(self, batch: Batch) -> Iterator[Hypothesis]:
+        """A token that the rule makes impossible scores -inf."""
+        rule, closing = self._rule(batch.direction), self.layout.closing(batch.direction)
+        targets = [target + closing for target in batch.targets or ()]
+        views = Views(self.cast, self._requests(batch.sources, batch.direction), [t[:-1] for t in targets])
+        scores = rule.score(views.logits()).dense()
+        leading = rule.plain(views.lead_logits()) if views.lead else scores[:, :0]
+        for row, target in enumerate(targets):
+            parts = [part[row, range(len(t)), list(t)] for part, t in ((leading, views.lead), (scores, target))]
+            token_scores = torch.cat(parts).cpu().numpy()
+            if np.isnan(token_scores).any():
+                raise views.nan_error()
+            yield Hypothesis(np.array(views.lead + target), token_scores, float(token_scores.mean()))
 
     def _rule(self, direction: Direction) -> Rule:
         method = self.method
@@ -178,7 +190,10 @@ class Decoder:
             end = self.layout.closing(direction)[-1]
             shortest = longest = sum(token != end for token in framed.source)
         else:
-            shortest, longest = options.min_len, int(options.max_len_a * len(framed.source) + options.max_len_b)
+            shortest, longest = (
+                options.min_len,
+                int(options.max_len_a * len(framed.source) + options.max_len_b),
+            )
         room = min(
             model.backend.max_target_length - len(model.layout.frame(source, direction).start)
             for model in (*self.cast.members, *self.cast.amateurs, *self.cast.language_models)

@@ -30,15 +30,17 @@ class MethodOptions:
     ensemble_weights: Optional[str] = flag(None, "one weight for each member, such as 2,1,1; equal by default")
     source_contrast: float = flag(0.0, "weight of the contrast against other sources")
     contrast_sources: int = flag(1, "how many other sources share that weight")
-    contrast_source_file: Optional[str] = flag(None, "text file to draw the other sources from")
+    contrast_source_file: Optional[str] = flag(None, "text file to draw the other sources from, in place of stand-ins")
     language_contrast: float = flag(0.0, "weight of the contrast against each wrong target language")
     contrast_langs: str = flag("en,src", "the wrong target languages; src is the source language")
     amateur: Optional[str] = flag(None, "a checkpoint, decoder-only, attention-scale:SCALE or early-exit:LAYERS")
     amateur_weight: Optional[float] = flag(None, "a fixed weight for the amateur")
     amateur_beta: Optional[float] = flag(None, f"weigh the amateur by 1 - (max p)^BETA; {DEFAULT_BETA} by default")
     plausibility: Optional[float] = flag(
-        None, f"rule out tokens below this share of the best one; {AMATEUR_PLAUSIBILITY} with an amateur, else 0"
+        None,
+        f"rule out tokens below this share of the best one; {AMATEUR_PLAUSIBILITY} with an amateur, else 0",
     )
+    cpu_workers: int = flag(0, "processes to decode in on a CPU; 0 takes one for each core if the models are small")
 
     @staticmethod
     def of(config: Any) -> "MethodOptions":
@@ -60,6 +62,7 @@ class MethodOptions:
             raise InputError("give --amateur-weight (fixed) or --amateur-beta (dynamic), not both")
         if self.contrast_sources < 1:
             raise InputError(f"--contrast-sources must be at least 1, not {self.contrast_sources}")
+        _check_range("--cpu-workers", self.cpu_workers)
         self.weakening()
         self._warn_of_idle_flags()
 

@@ -9,10 +9,14 @@ POOL_SIZE = 1000
 
 
 class SourcePool:
-    """The first distinct sentences of a text. A choice depends only on the seed and the sentence."""
+    """The first distinct sentences of a text. A choice depends only on the seed and the sentence.
 
-    def __init__(self, sentences: Iterable[Tokens] = (), *, seed: int = 1, unk: int = 0) -> None:
-        self.seed, self.unk = seed, unk
+    Without a text, the sources are stand-ins that say nothing: one unknown word, two, and so on. On
+    validation data these did better than real sentences, and a batch encodes them only once.
+    """
+
+    def __init__(self, sentences: Iterable[Tokens] = (), *, seed: int = 1, filler: int = 0) -> None:
+        self.seed, self.filler = seed, filler
         self.places: dict[Tokens, int] = {}
         for sentence in filter(None, sentences):
             self.places.setdefault(sentence, len(self.places))
@@ -25,7 +29,8 @@ class SourcePool:
         own = self.places.get(source, len(self.sentences))
         others = len(self.sentences) - (source in self.places)
         if not others:
-            return [() if source else (self.unk,)] * count
+            stand_ins = ((self.filler,) * length for length in range(1, count + 2))
+            return [stand_in for stand_in in stand_ins if stand_in != source][:count]
         # A string seeds the generator through a hash that is the same in every process.
         drawn = random.Random(f"{self.seed} {source}").sample(range(others), min(count, others))
         chosen = [self.sentences[place + (place >= own)] for place in drawn]

@@ -8,25 +8,33 @@ from typing import Any
 
 import numpy as np
 import torch
-from fairseq import checkpoint_utils
-from fairseq.data import encoders
+from fairseq import checkpoint_utils, utils
 from fairseq.dataclass.utils import gen_parser_from_dataclass
 from fairseq.tasks import FairseqTask
 
 from fairseq_ext.backends.base import Backend
 from fairseq_ext.backends.fused import from_fairseq
 from fairseq_ext.backends.general import GeneralBackend
-from fairseq_ext.compat.checkpoints import STATE_KEY, STATE_VERSION, Checkpoint, fingerprint, inspect_checkpoint
+from fairseq_ext.backends.process import tune_for_decoding
+from fairseq_ext.compat.checkpoints import (
+    STATE_KEY,
+    STATE_VERSION,
+    Checkpoint,
+    fingerprint,
+    inspect_checkpoint,
+)
 from fairseq_ext.decoding.decoder import Decoder, assemble_cast, wrong_languages
 from fairseq_ext.decoding.options import MethodOptions, SearchOptions
 from fairseq_ext.decoding.search import SpecialTokens
 from fairseq_ext.decoding.sources import SourcePool
 from fairseq_ext.decoding.views import Model
+from fairseq_ext.decoding.workers import Workers, worker_count
 from fairseq_ext.errors import InputError, print_without_traceback
 from fairseq_ext.tasks.alignment import AttentionAligner
 from fairseq_ext.tasks.command import Command, check_generation_flags
 from fairseq_ext.tasks.dictionaries import check_dictionaries
 from fairseq_ext.tasks.generator import BatchReader, Generator
+from fairseq_ext.tasks.lookahead import LookAhead
 from fairseq_ext.tasks.validation import Validation
 from fairseq_ext.text.layouts import Direction, Layout, TagLayout, Tokens
 from fairseq_ext.text.lines import read_lines
@@ -79,7 +87,7 @@ class ExtTask(FairseqTask):
         paths = [*([] if command.sharded_checkpoints else command.paths), method.amateur_checkpoint()]
         self.checkpoints = {path: inspect_checkpoint(path, command.overrides) for path in paths if path}
         self.check_checkpoints(list(self.checkpoints.values()))
-        self._file_pool = self._read_pool(method.contrast_source_file) if method.contrast_source_file else None
+        self.pool = self._source_pool(method.contrast_source_file)
 
     def check_contrast_languages(self) -> None:
         if direction := self.direction():
@@ -89,7 +97,10 @@ class ExtTask(FairseqTask):
         check_dictionaries(checkpoints, self.dictionaries, (self.direction() or Direction("", ""))._asdict())
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), STATE_KEY: {"version": STATE_VERSION, "dictionaries": self.fingerprints}}
+        return {
+            **super().state_dict(),
+            STATE_KEY: {"version": STATE_VERSION, "dictionaries": self.fingerprints},
+        }
 
     def filter_indices_by_size(self, indices: np.ndarray, dataset: Any, *args: Any, **kwargs: Any) -> np.ndarray:
         # fairseq-generate 0.12.2 accepts --num-shards and then translates everything.
@@ -98,6 +109,10 @@ class ExtTask(FairseqTask):
             if not len(indices):
                 raise InputError(f"shard {self.command.shard} is empty: there are more shards than sentences")
         return super().filter_indices_by_size(indices, dataset, *args, **kwargs)
+
+    def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        epochs = super().get_batch_iterator(dataset, *args, **kwargs)
+        return LookAhead(epochs) if self.command.paths and self.datasets else epochs
 
     def build_generator(
         self,
@@ -125,17 +140,26 @@ class ExtTask(FairseqTask):
         members = [self._wrap(model, path) for model, path in zip(models, paths, strict=True)]
         amateur_path = self.method.amateur_checkpoint()
         amateur = self._wrap(self._load(amateur_path, models[0], self), amateur_path) if amateur_path else None
-        language_model = None if score_reference else self._language_model(args, extra_gen_cls_kwargs or {}, models[0], members[0].layout)
+        language_model = (
+            None
+            if score_reference
+            else self._language_model(args, extra_gen_cls_kwargs or {}, models[0], members[0].layout)
+        )
         cast = assemble_cast(members, self.method, amateur, language_model)
 
         words = self.target_dictionary
         reader = BatchReader(self.data_layout(), self.direction(), words.pad())
         special = SpecialTokens(words.pad(), words.unk())
-        decoder = Decoder(cast, self.method, options, special, self.vocabulary_size, self._pool(reader), strategy)
+        decoder = Decoder(cast, self.method, options, special, self.vocabulary_size, self.pool, strategy)
         if reader.direction:
             decoder.prepare(reader.direction)
+        # Random draws stay in one process, where the seed governs them.
+        random = getattr(args, "sampling", False) or getattr(args, "retain_dropout", False)
+        count = worker_count(self.method.cpu_workers, models) if self.command.paths and not random else 1
+        if self.command.paths:
+            tune_for_decoding()
         return Generator(
-            decoder,
+            Workers(decoder, count),
             reader,
             symbols_to_strip=self.symbols_to_strip(decoder.layout),
             score_reference=score_reference,
@@ -162,7 +186,7 @@ class ExtTask(FairseqTask):
         return self._general_backend(model) if obstacle else from_fairseq.fuse(model)
 
     def _general_backend(self, model: Any) -> GeneralBackend:
-        return GeneralBackend(model, left_pad=getattr(self, "args", self.cfg).left_pad_source)
+        return GeneralBackend(model, left_pad=utils.eval_bool(self.cfg.left_pad_source))
 
     def _wrap(self, model: Any, path: str) -> Model:
         if self.command.bf16:
@@ -198,30 +222,20 @@ class ExtTask(FairseqTask):
         ]
         return AttentionAligner(general, soft=kind == "soft", pad=self.target_dictionary.pad())
 
-    def _pool(self, reader: BatchReader) -> SourcePool:
-        def dataset_sources() -> Iterator[Tokens]:
-            for dataset in self.datasets.values():
-                for index in range(len(dataset)):
-                    yield reader.sources(dataset.collater([dataset[index]]))[0][0]
-
-        from_input = self.method.source_contrast and self.command.paths
-        return self._file_pool or self._new_pool(dataset_sources() if from_input else iter(()))
-
-    def _read_pool(self, path: str) -> SourcePool:
-        stages = [encoders.build_tokenizer(self.command.tokenizer), self.build_bpe(self.command.bpe)]
-
-        def encode(line: str) -> Tokens:
-            for stage in filter(None, stages):
-                line = stage.encode(line)
-            return tuple(self.source_dictionary.encode_line(line, add_if_not_exist=False, append_eos=False).tolist())
-
-        pool = self._new_pool(map(encode, read_lines(path)))
-        if not pool.sentences:
+    def _source_pool(self, path: str | None) -> SourcePool:
+        pool = SourcePool(
+            self._encode_file(path) if path else (), seed=self.command.seed, filler=self.source_dictionary.unk()
+        )
+        if path and not pool.sentences:
             raise InputError(f"--contrast-source-file {path} has no sentences")
         return pool
 
-    def _new_pool(self, sentences: Iterator[Tokens]) -> SourcePool:
-        return SourcePool(sentences, seed=self.command.seed, unk=self.source_dictionary.unk())
+    def _encode_file(self, path: str) -> Iterator[Tokens]:
+        stages = [self.build_tokenizer(self.command.tokenizer), self.build_bpe(self.command.bpe)]
+        for line in read_lines(path):
+            for stage in filter(None, stages):
+                line = stage.encode(line)
+            yield tuple(self.source_dictionary.encode_line(line, add_if_not_exist=False, append_eos=False).tolist())
 
     # The three below skip the stock task's --eval-bleu, which only the bilingual one has.
 

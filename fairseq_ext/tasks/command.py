@@ -15,7 +15,13 @@ from fairseq_ext.errors import InputError
 logger = logging.getLogger(__name__)
 
 NON_AUTOREGRESSIVE_FLAGS = (
-    *("print_step", "retain_iter_history", "decoding_format", "iter_decode_eos_penalty", "iter_decode_max_iter"),
+    *(
+        "print_step",
+        "retain_iter_history",
+        "decoding_format",
+        "iter_decode_eos_penalty",
+        "iter_decode_max_iter",
+    ),
     *("iter_decode_force_max_iter", "iter_decode_with_beam", "iter_decode_with_external_reranker"),
 )
 SEARCH_FLAGS = (
@@ -47,7 +53,7 @@ class Command:
 
     @staticmethod
     def around(task_config: Any) -> "Command":
-        root = task_config._get_root() if isinstance(task_config, DictConfig) else task_config
+        root: Any = task_config._get_root() if isinstance(task_config, DictConfig) else task_config
         if root is task_config or "common_eval" not in root:
             return Command()
         paths = [
@@ -85,7 +91,12 @@ def check_generation_flags(flags: Any, *, has_dataset: bool) -> None:
             logger.warning("%s has no effect with --score-reference, as in fairseq", flag_name(name))
         elif name in COMPANIONS and COMPANIONS[name] not in given:
             logger.warning("%s has no effect without %s", flag_name(name), flag_name(COMPANIONS[name]))
-    if "constraints" in given and {"sampling", "diverse_beam_groups", "diversity_rate", "match_source_len"} & {*given}:
+    if "constraints" in given and {
+        "sampling",
+        "diverse_beam_groups",
+        "diversity_rate",
+        "match_source_len",
+    } & {*given}:
         raise InputError("--constraints cannot be combined with sampling, diverse search or --match-source-len")
     if "diverse_beam_groups" in given and getattr(flags, "beam", defaults.beam) % flags.diverse_beam_groups:
         raise InputError("--beam must be a multiple of --diverse-beam-groups")

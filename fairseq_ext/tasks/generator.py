@@ -1,15 +1,16 @@
 """The decoder behind the interface of fairseq's generator: padded batches in, dictionaries out."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fairseq_ext.decoding.beams import Hypothesis
-from fairseq_ext.decoding.decoder import Decoder
+from fairseq_ext.decoding.decoder import Batch
+from fairseq_ext.decoding.workers import Workers
 from fairseq_ext.errors import InputError
+from fairseq_ext.tasks.lookahead import WINDOW, Output, Sample
 from fairseq_ext.text.layouts import Direction, ModelInput, TagLayout, Tokens, strip
 
 Aligner = Callable[[Tokens, Direction, Sequence[dict[str, Any]]], None]
@@ -22,7 +23,7 @@ class BatchReader:
         self.layout, self.pad = layout, pad
         self.direction = direction  # None in multilingual training, where each sentence's tags tell
 
-    def sources(self, sample: dict[str, Any]) -> list[tuple[Tokens, Direction]]:
+    def sources(self, sample: Sample) -> list[tuple[Tokens, Direction]]:
         framed = self.rows(sample["net_input"]["src_tokens"])
         if self.direction:
             directions = [self.direction] * len(framed)
@@ -44,69 +45,57 @@ class BatchReader:
 class Generator:
     def __init__(
         self,
-        decoder: Decoder,
+        workers: Workers,
         reader: BatchReader,
         *,
         symbols_to_strip: set[int],
         score_reference: bool = False,
         align: Aligner | None = None,
     ) -> None:
-        self.decoder, self.reader = decoder, reader
+        self.workers, self.reader = workers, reader
         self.symbols_to_strip_from_output = symbols_to_strip
         self.score_reference, self.align = score_reference, align
 
     def generate(
         self,
         models: Any,
-        sample: dict[str, Any],
+        sample: Sample,
         prefix_tokens: Tensor | None = None,
         constraints: Tensor | None = None,
-    ) -> list[list[dict[str, Any]]]:
+    ) -> Output:
         """As in fairseq, `models` is not used: they were given when the generator was built."""
-        sentences = self.reader.sources(sample)
-        rows_by_direction = defaultdict(list)
-        for row, (_, direction) in enumerate(sentences):
-            rows_by_direction[direction].append(row)
-        results: list[list[dict[str, Any]]] = [[] for _ in sentences]
-        for direction, rows in rows_by_direction.items():
-            sources = [sentences[row][0] for row in rows]
-            if self.score_reference:
-                found = self._score(sources, direction, _select(sample.get("target"), rows))
-            else:
-                extras = (_select(tensor, rows) for tensor in (prefix_tokens, constraints, sample.get("id")))
-                found = self._translate(sources, direction, *extras)
-            for row, source, hypotheses in zip(rows, sources, found, strict=True):
-                results[row] = [_as_fairseq(hypothesis) for hypothesis in hypotheses]
+        if WINDOW in sample and self.workers.count > 1 and prefix_tokens is None and constraints is None:
+            return sample[WINDOW].output_of(sample, self._generate)
+        return self._generate([{**sample, "prefix": prefix_tokens, "constraints": constraints}])[0]
+
+    def _generate(self, samples: Sequence[Sample]) -> list[Output]:
+        parts = [(index, *part) for index, sample in enumerate(samples) for part in self._batches(sample)]
+        outputs: list[Output] = [[[] for _ in sample["net_input"]["src_tokens"]] for sample in samples]
+        for (index, rows, batch), results in zip(parts, self.workers.run([part[2] for part in parts]), strict=True):
+            for row, source, hypotheses in zip(rows, batch.sources, results, strict=True):
+                outputs[index][row] = [_as_fairseq(hypothesis) for hypothesis in hypotheses]
                 if self.align:
-                    self.align(source, direction, results[row])
-        return results
+                    self.align(source, batch.direction, outputs[index][row])
+        return outputs
 
-    def _score(self, sources: list[Tokens], direction: Direction, targets: Tensor | None) -> list[list[Hypothesis]]:
-        if targets is None:
+    def _batches(self, sample: Sample) -> Iterator[tuple[list[int], Batch]]:
+        """One for each direction in the sample, with the rows that it is made of."""
+        reader = self.reader
+        if self.score_reference and sample.get("target") is None:
             raise InputError("--score-reference needs references, and this split has none")
-        bare = [self.reader.bare_target(row, direction) for row in self.reader.rows(targets)]
-        return [[scored] for scored in self.decoder.score(sources, bare, direction)]
-
-    def _translate(
-        self,
-        sources: list[Tokens],
-        direction: Direction,
-        prefixes: Tensor | None,
-        constraints: Tensor | None,
-        ids: Tensor | None,
-    ) -> list[list[Hypothesis]]:
-        rows = [] if prefixes is None else self.reader.rows(prefixes)
-        return self.decoder.translate(
-            sources,
-            direction,
-            prefixes=[self.reader.after_tags(row, direction) for row in rows],
-            constraints=constraints,
-            ids=None if ids is None else ids.tolist(),
-        )
-
-
-def _select(tensor: Tensor | None, rows: list[int]) -> Tensor | None:
-    return None if tensor is None else tensor[rows]
+        sources, directions = zip(*reader.sources(sample), strict=True)
+        for direction in dict.fromkeys(directions):
+            rows = [row for row, each in enumerate(directions) if each == direction]
+            batch = Batch(direction, [sources[row] for row in rows])
+            if self.score_reference:
+                targets = reader.rows(sample["target"][rows])
+                batch = batch._replace(targets=[reader.bare_target(target, direction) for target in targets])
+            elif sample.get("prefix") is not None:
+                prefixes = reader.rows(sample["prefix"][rows])
+                batch = batch._replace(prefixes=[reader.after_tags(prefix, direction) for prefix in prefixes])
+            if sample.get("constraints") is not None:
+                batch = batch._replace(constraints=sample["constraints"][rows])
+            yield rows, batch._replace(ids=sample["id"][rows].tolist() if "id" in sample else None)
 
 
 _NOTHING = torch.empty(0)

@@ -19,7 +19,11 @@ from fairseq_ext.tasks.validation import EVAL_FIELDS
 _PARSER = argparse.ArgumentParser(add_help=False, exit_on_error=False)
 TranslationMultiSimpleEpochTask.add_args(_PARSER)
 # What the stock task reads of other flags.
-_SHARED = {"seed": "common.seed", "train_subset": "dataset.train_subset", "dataset_impl": "dataset.dataset_impl"}
+_SHARED = {
+    "seed": "common.seed",
+    "train_subset": "dataset.train_subset",
+    "dataset_impl": "dataset.dataset_impl",
+}
 
 
 def _field(action: argparse.Action) -> tuple[str, Any, Any]:

@@ -32,7 +32,10 @@ class Validation:
         self.generation_flags = Namespace(**_parse_json(self.config, "eval_bleu_args"))
         detokenizer_flags = _parse_json(self.config, "eval_bleu_detok_args")
         self.tokenizer = encoders.build_tokenizer(Namespace(tokenizer=self.config.eval_bleu_detok, **detokenizer_flags))
-        self.metrics = {"bleu": BLEU(tokenize="none" if self.config.eval_tokenized_bleu else None), "chrf": CHRF()}
+        self.metrics = {
+            "bleu": BLEU(tokenize="none" if self.config.eval_tokenized_bleu else None),
+            "chrf": CHRF(),
+        }
 
     def statistics(self, generator: Generator, sample: dict[str, Any]) -> dict[str, int]:
         """One number an entry, so that workers can sum them quickly."""
@@ -41,7 +44,10 @@ class Validation:
         outputs = [tuple(found[0]["tokens"].tolist()) for found in generator.generate(None, sample)]
         hypotheses, references = (
             [self._text(reader.bare_target(*pair), unknown) for pair in zip(rows, directions, strict=True)]
-            for rows, unknown in ((outputs, "UNKNOWNTOKENINHYP"), (reader.rows(sample["target"]), "UNKNOWNTOKENINREF"))
+            for rows, unknown in (
+                (outputs, "UNKNOWNTOKENINHYP"),
+                (reader.rows(sample["target"]), "UNKNOWNTOKENINREF"),
+            )
         )
         if self.config.eval_bleu_print_samples:
             logger.info("example hypothesis: %s", hypotheses[0])

@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from fairseq_ext.backends.base import Weakening, pad_rows
-from fairseq_ext.backends.fused.cache import BeamCache, keep_rows
-from fairseq_ext.backends.fused.layers import Source, Stack, additive_mask
+from fairseq_ext.backends.fused.attention import Encoded, OwnMemory, SourceMemory, attend, hiding
+from fairseq_ext.backends.fused.indexed import IndexedOwnMemory, IndexedSourceMemory
+from fairseq_ext.backends.fused.layers import Stack
 from fairseq_ext.backends.fused.linear import Linear
+from fairseq_ext.backends.fused.masked import MaskedOwnMemory, MaskedSourceMemory
 from fairseq_ext.text.layouts import Tokens
 
 
-class Encoded(NamedTuple):
-    keys_values: list[Tensor]  # for each decoder layer, (2, sources, H, N, D)
-    mask: Tensor | None  # (sources, 1, 1, N)
+def needs_static_shapes(device: torch.device) -> bool:
+    return device.type != "cpu"
 
 
 class FusedBackend:
@@ -25,6 +25,7 @@ class FusedBackend:
     def __init__(self, encoder: Stack, decoder: Stack, output: Linear) -> None:
         self.encoder, self.decoder, self.output = encoder, decoder, output
         self.device = decoder.embedding.words.device
+        self.static_shapes = needs_static_shapes(self.device)
         self.max_source_length = encoder.max_length
         self.max_target_length = decoder.max_length
 
@@ -34,17 +35,20 @@ class FusedBackend:
     def encode(self, sources: Sequence[Tokens]) -> Encoded:
         tokens = pad_rows(sources, -1, self.device)
         x = self.encoder.embedding(tokens.clamp(min=0), torch.arange(tokens.size(1), device=self.device))
-        padded = min(map(len, sources)) < tokens.size(1)
-        mask = additive_mask(tokens < 0, x.dtype)[:, None, None] if padded else None
+        padding = hiding(tokens < 0, x.dtype)
+
+        def attend_self(queries: Tensor, keys_values: Tensor) -> Tensor:
+            return attend(queries, keys_values.unflatten(0, tokens.shape), padding[:, None, None])
+
         for layer in self.encoder.layers:
-            x = layer(x, len(sources), mask)
+            x = layer(x, attend_self)
         x = self.encoder.finish(x)
         keys_values = [
-            layer.cross_attention.split(layer.project_source(x), len(sources))
+            layer.project_source(x).view(*tokens.shape, 2, *layer.cross_attention.heads[1:])
             for layer in self.decoder.layers
             if layer.cross_attention and layer.project_source
         ]
-        return Encoded(keys_values, mask)
+        return Encoded(keys_values, padding)
 
     def start(
         self, encoded: Encoded, sources: Tensor, tokens: Tensor, weakening: Weakening
@@ -58,39 +62,33 @@ class FusedSession:
         self.decoder, self.output = backend.decoder, backend.output
         self.layers = self.decoder.layers[: weakening.layers]
         self.attention_scale = weakening.attention_scale
-        self.sources = [part.index_select(1, sources) for part in encoded.keys_values[: len(self.layers)]]
-        self.source_mask = None if encoded.mask is None else encoded.mask[sources]
-        attention = self.layers[0].self_attention
-        self.cache = BeamCache(
-            self.decoder.embedding.words,
-            layers=len(self.layers),
-            rows=len(sources),
-            heads=attention.heads,
-            head_width=attention.head_width,
-        )
+        heads = self.layers[0].self_attention.heads
+        own = MaskedOwnMemory if backend.static_shapes else IndexedOwnMemory
+        source = MaskedSourceMemory if backend.static_shapes else IndexedSourceMemory
+        self.own: OwnMemory = own(self.decoder.embedding.words, len(self.layers), len(sources), heads)
+        self.source: SourceMemory = source(encoded, sources)
         self.position = torch.zeros(1, dtype=torch.long, device=sources.device)
 
     def read(self, tokens: Tensor) -> Tensor:
         """Extend each row's only hypothesis by several tokens. (R, T) -> logits (R, T, V)."""
         length = tokens.size(1)
-        positions = self.position + torch.arange(length, device=tokens.device)
+        self.own.append_sequence(length)
+        logits = self._forward(tokens, self.position + torch.arange(length, device=tokens.device))
         self.position += length
-        return self._forward(tokens, positions, self.cache.append_sequence(length))
+        return logits
 
     def step(self, tokens: Tensor, parents: Tensor) -> Tensor:
-        logits = self._forward(tokens, self.position, self.cache.append_children(parents))
+        self.own.append_children(parents)
+        logits = self._forward(tokens, self.position)
         self.position += 1
         return logits
 
     def keep(self, rows: Tensor) -> None:
-        self.cache.keep(rows)
-        self.sources = [keep_rows(part, 1, rows) for part in self.sources]
-        self.source_mask = None if self.source_mask is None else self.source_mask[rows]
+        self.own.keep(rows)
+        self.source.keep(rows)
 
-    def _forward(self, tokens: Tensor, positions: Tensor, mask: Tensor) -> Tensor:
-        """No tensor is read on the host here, and the shapes follow from rows, width and window alone."""
+    def _forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
         x = self.decoder.embedding(tokens, positions)
         for index, layer in enumerate(self.layers):
-            source = Source(self.sources[index], self.source_mask, self.attention_scale)
-            x = layer(x, len(tokens), mask, partial(self.cache.remember, index), source)
+            x = layer(x, partial(self.own.attend, index), partial(self.source.attend, index), self.attention_scale)
         return self.output(self.decoder.finish(x)).view(*tokens.shape, -1)

@@ -10,6 +10,7 @@ from fairseq.models.bart import BARTModel
 from fairseq.modules import transformer_layer
 from torch import Tensor, nn
 
+from fairseq_ext.backends.fused.attention import Heads
 from fairseq_ext.backends.fused.backend import FusedBackend
 from fairseq_ext.backends.fused.layers import Attention, Embedding, FeedForward, Layer, Stack, layer_norm
 from fairseq_ext.backends.fused.linear import Linear
@@ -26,8 +27,7 @@ KNOWN_MODULES = {
     *(nn.Embedding, nn.LayerNorm, nn.Linear, nn.ModuleList),
 }
 KNOWN_NORMALISERS = {
-    model.get_normalized_probs
-    for model in (BaseFairseqModel, transformer.TransformerModelBase, BARTModel)
+    model.get_normalized_probs for model in (BaseFairseqModel, transformer.TransformerModelBase, BARTModel)
 }
 # A module that has one of these set computes something that the fused layers do not.
 UNFUSED_PARTS = (
@@ -105,7 +105,7 @@ def _attention(module: Any, norm: nn.LayerNorm, *beside_queries: nn.Linear) -> A
     queries = (module.q_proj.weight * module.scaling, module.q_proj.bias * module.scaling)
     project = Linear.joined([queries, *map(_weights, beside_queries)])
     output = Linear(*_weights(module.out_proj))
-    return Attention(layer_norm(norm), project, output, module.num_heads, module.head_dim)
+    return Attention(layer_norm(norm), project, output, Heads(module.num_heads, module.num_heads, module.head_dim))
 
 
 def _weights(module: nn.Linear) -> tuple[Tensor, Tensor | None]:

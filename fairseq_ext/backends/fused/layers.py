@@ -1,7 +1,4 @@
-"""The transformer's arithmetic, on activations of shape (rows * queries, width).
-
-Shapes: R rows, Q queries a row, N keys a row, H heads, D the width of a head.
-"""
+"""The transformer's arithmetic, on activations of shape (tokens, width)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,35 +7,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fairseq_ext.backends.fused.attention import Heads
 from fairseq_ext.backends.fused.linear import Linear
 
 Transform = Callable[[Tensor], Tensor]
-FEW_QUERIES = 32  # below this, two batched products beat the CPU's flash attention
 
 
 @dataclass(frozen=True)
 class Attention:
-    """Queries come already scaled. Self-attention's `project` gives q, k and v; cross-attention's only q."""
+    """Self-attention's `project` gives q, k and v; cross-attention's gives only q. Either scales q."""
 
     norm: Transform
     project: Linear
     output: Linear
-    heads: int
-    head_width: int
-
-    def split(self, x: Tensor, rows: int) -> Tensor:
-        """(R * Q, parts * H * D) -> (parts, R, H, Q, D)."""
-        return x.view(rows, len(x) // rows, -1, self.heads, self.head_width).permute(2, 0, 3, 1, 4)
-
-    def attend(self, queries: Tensor, keys_values: Tensor, mask: Tensor | None) -> Tensor:
-        """(R, H, Q, D), (2, R, H, N, D) and an additive mask that broadcasts to (R, H, Q, N)."""
-        keys, values = keys_values.unbind()
-        if queries.is_cpu and queries.size(2) < FEW_QUERIES:
-            weights = queries @ keys.mT
-            mixed = (weights if mask is None else weights.add_(mask)).softmax(-1) @ values
-        else:
-            mixed = F.scaled_dot_product_attention(queries, keys, values, mask, scale=1.0)
-        return self.output(mixed.transpose(1, 2).reshape(-1, self.heads * self.head_width))
+    heads: Heads
 
 
 @dataclass(frozen=True)
@@ -52,15 +34,6 @@ class FeedForward:
 
 
 @dataclass(frozen=True)
-class Source:
-    """What one layer's cross-attention reads."""
-
-    keys_values: Tensor  # (2, R, H, N, D), once for each row: its hypotheses are the queries
-    mask: Tensor | None
-    scale: float
-
-
-@dataclass(frozen=True)
 class Layer:
     pre_norm: bool
     self_attention: Attention
@@ -71,27 +44,20 @@ class Layer:
     def __call__(
         self,
         x: Tensor,
-        rows: int,
-        mask: Tensor | None,
-        remember: Transform | None = None,
-        source: Source | None = None,
+        attend_self: Callable[[Tensor, Tensor], Tensor],
+        attend_source: Transform | None = None,
+        source_scale: float = 1.0,
     ) -> Tensor:
-        """`remember` stores this step's keys and values and returns all that self-attention may see."""
-        attention = self.self_attention
-        parts = attention.split(attention.project(self._enter(x, attention.norm)), rows)
-        keys_values = remember(parts[1:]) if remember else parts[1:]
-        x = self._leave(x, attention.attend(parts[0], keys_values, mask), attention.norm)
-        if self.cross_attention and source:
-            x = self._read_source(x, rows, self.cross_attention, source)
-        block = self.feed_forward
+        own, cross, block = self.self_attention, self.cross_attention, self.feed_forward
+        mixed = attend_self(*own.heads.split(own.project(self._enter(x, own.norm))))
+        x = self._leave(x, own.output(mixed), own.norm)
+        if cross and attend_source and source_scale:
+            queries = cross.project(self._enter(x, cross.norm)).view(len(x), cross.heads.queries, -1)
+            added = cross.output(attend_source(queries))
+            x = self._leave(x, added if source_scale == 1 else added.mul_(source_scale), cross.norm)
+        elif cross and not self.pre_norm:
+            x = cross.norm(x)
         return self._leave(x, block(self._enter(x, block.norm)), block.norm)
-
-    def _read_source(self, x: Tensor, rows: int, attention: Attention, source: Source) -> Tensor:
-        if source.scale == 0:
-            return x if self.pre_norm else attention.norm(x)
-        queries = attention.split(attention.project(self._enter(x, attention.norm)), rows)[0]
-        added = attention.attend(queries, source.keys_values, source.mask)
-        return self._leave(x, added if source.scale == 1 else added.mul_(source.scale), attention.norm)
 
     def _enter(self, x: Tensor, norm: Transform) -> Tensor:
         return norm(x) if self.pre_norm else x
@@ -130,7 +96,3 @@ class Stack:
 def layer_norm(module: torch.nn.LayerNorm) -> Transform:
     shape, weight, bias, eps = module.normalized_shape, module.weight, module.bias, module.eps
     return lambda x: torch.layer_norm(x, shape, weight, bias, eps)
-
-
-def additive_mask(hidden: Tensor, dtype: torch.dtype) -> Tensor:
-    return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)

@@ -1,0 +1,80 @@
+"""Attention over whole sequences, and what a decoder's memory of keys and values must offer.
+
+Shapes: R rows, Q queries a row, N keys a row, H query heads, G key heads, D the width of a head.
+Queries come already scaled, and a bias is added to the attention logits: -inf hides a key.
+"""
+
+from typing import NamedTuple, Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+FEW_QUERIES = 32  # below this, two batched products beat the CPU's flash attention
+
+
+class Heads(NamedTuple):
+    queries: int
+    keys: int
+    width: int
+
+    def split(self, projected: Tensor) -> tuple[Tensor, Tensor]:
+        """(tokens, (H + 2 G) D) -> queries (tokens, H, D), and keys and values (tokens, 2, G, D)."""
+        parts = projected.view(len(projected), -1, self.width)
+        return parts[:, : self.queries], parts[:, self.queries :].view(-1, 2, self.keys, self.width)
+
+
+class Encoded(NamedTuple):
+    keys_values: list[Tensor]  # for each decoder layer, (sources, N, 2, G, D)
+    padding: Tensor  # a bias, (sources, N)
+
+
+class OwnMemory(Protocol):
+    """Self-attention's keys and values. They are appended and never reordered."""
+
+    def append_sequence(self, length: int) -> None:
+        """Make room for more tokens of each row's only hypothesis."""
+
+    def append_children(self, parents: Tensor) -> None:
+        """Make room for a child of each of `parents` (R, W)."""
+
+    def attend(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
+        """Store the new keys and values, and attend to each query's ancestors. -> (R Q, H D)."""
+
+    def keep(self, rows: Tensor) -> None: ...
+
+
+class SourceMemory(Protocol):
+    """Cross-attention's keys and values: once for each source, with the hypotheses as queries."""
+
+    def attend(self, layer: int, queries: Tensor) -> Tensor:
+        """(R Q, H, D) -> (R Q, H D)."""
+
+    def keep(self, rows: Tensor) -> None: ...
+
+
+def attend(queries: Tensor, keys_values: Tensor, bias: Tensor | None) -> Tensor:
+    """(R Q, H, D), (R, N, 2, G, D) in any layout, and a bias that broadcasts to (R, H, Q, N) -> (R Q, H D)."""
+    keys, values = keys_values.permute(2, 0, 3, 1, 4).unbind()
+    rows, groups = keys.shape[:2]
+    tokens, heads, width = queries.shape
+    queries = queries.view(rows, -1, heads, width).transpose(1, 2)
+    if queries.is_cpu and tokens < FEW_QUERIES * rows and groups == heads:
+        weights = queries @ keys.mT
+        mixed = short_softmax(weights if bias is None else weights.add_(bias)) @ values
+    else:
+        mixed = F.scaled_dot_product_attention(queries, keys, values, bias, scale=1.0, enable_gqa=groups < heads)
+    return mixed.transpose(1, 2).reshape(tokens, heads * width)
+
+
+def short_softmax(logits: Tensor) -> Tensor:
+    """Softmax over the last dimension, whose CPU kernel is slow on many rows shorter than a vector."""
+    length = logits.size(-1)
+    if length >= 16 or logits.numel() < 1024:
+        return logits.softmax(-1)
+    return logits.view(-1, length).T.softmax(0).T.contiguous().view(logits.shape)
+
+
+def hiding(hidden: Tensor, dtype: torch.dtype) -> Tensor:
+    """The bias that hides the marked keys."""
+    return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)

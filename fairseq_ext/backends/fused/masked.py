@@ -1,0 +1,64 @@
+"""Attention memories with static shapes, for accelerators: dense blocks, and a mask of what to read.
+
+Each token of each hypothesis takes the next free slot of its row, and the mask says which slots are a
+hypothesis's ancestors. Attention reads a window of slots that grows in fixed strides, so consecutive
+steps have the same shapes, and `attend` reads no tensor on the host.
+"""
+
+import torch
+from torch import Tensor
+
+from fairseq_ext.backends.fused.attention import Encoded, Heads, attend, hiding
+
+WINDOW_STRIDE = 32
+
+
+class MaskedOwnMemory:
+    def __init__(self, like: Tensor, layers: int, rows: int, heads: Heads) -> None:
+        self.keys_values = like.new_zeros(layers, rows, 2, heads.keys, 0, heads.width)
+        self.ancestry = like.new_zeros(rows, 1, 0)  # a bias, (R, W, window)
+        self.used = 0
+
+    def append_sequence(self, length: int) -> None:
+        self._claim(length)
+        self.ancestry.index_fill_(2, self.slots, 0)
+        future = torch.arange(self.ancestry.size(2), device=self.slots.device) > self.slots[:, None]
+        self.bias = (self.ancestry + hiding(future, self.ancestry.dtype))[:, None]
+
+    def append_children(self, parents: Tensor) -> None:
+        self._claim(parents.size(1))
+        self.ancestry = self.ancestry.gather(1, parents[:, :, None].expand(-1, -1, self.ancestry.size(2)))
+        self.ancestry.scatter_(2, self.slots[None, :, None].expand(len(parents), -1, -1), 0)
+        self.bias = self.ancestry[:, None]
+
+    def attend(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
+        window = self.keys_values[layer].movedim(3, 1)[:, : self.ancestry.size(2)]
+        window.index_copy_(1, self.slots, keys_values.unflatten(0, (len(window), -1)))
+        return attend(queries, window, self.bias)
+
+    def keep(self, rows: Tensor) -> None:
+        self.keys_values, self.ancestry = self.keys_values[:, rows], self.ancestry[rows]
+
+    def _claim(self, count: int) -> None:
+        self.slots = torch.arange(self.used, self.used + count, device=self.ancestry.device)
+        self.used += count
+        window = -(-self.used // WINDOW_STRIDE) * WINDOW_STRIDE
+        capacity = self.keys_values.size(4)
+        if window > capacity:  # with zeros: hidden slots still enter the products, and must not be NaN
+            self.keys_values = torch.nn.functional.pad(self.keys_values, (0, 0, 0, max(window - capacity, capacity)))
+        if window > self.ancestry.size(2):
+            self.ancestry = torch.nn.functional.pad(
+                self.ancestry, (0, window - self.ancestry.size(2)), value=-torch.inf
+            )
+
+
+class MaskedSourceMemory:
+    def __init__(self, encoded: Encoded, sources: Tensor) -> None:
+        self.keys_values, self.padding = encoded
+        self.keep(sources)
+
+    def attend(self, layer: int, queries: Tensor) -> Tensor:
+        return attend(queries, self.keys_values[layer], self.padding[:, None, None])
+
+    def keep(self, rows: Tensor) -> None:
+        self.keys_values, self.padding = [part[rows] for part in self.keys_values], self.padding[rows]

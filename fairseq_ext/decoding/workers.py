@@ -1,0 +1,87 @@
+"""Spreads batches over one process for each core.
+
+A step of a small model is a few hundred short operations, which threads share badly. Forked workers
+read the parent's weights without copying them.
+"""
+
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+import torch
+
+from fairseq_ext.backends.process import tune_for_decoding
+from fairseq_ext.decoding.beams import Hypothesis
+from fairseq_ext.decoding.decoder import Batch, Decoder
+from fairseq_ext.errors import ModelError
+
+SMALL_MODEL = 200_000_000  # parameters; a larger model keeps threads busy, and its caches are large
+PIECE_SENTENCES = 48  # larger batches are no faster on one core
+FEWEST_PIECES = 4  # fewer do not repay starting the workers
+
+Results = list[list[Hypothesis]]  # for each sentence of a batch
+
+
+def worker_count(requested: int, models: Sequence[torch.nn.Module]) -> int:
+    """How many processes to decode in. 0 asks for a choice."""
+    parameters = [list(model.parameters()) for model in models]
+    if sys.platform != "linux" or not parameters[0][0].is_cpu or multiprocessing.current_process().daemon:
+        return 1
+    small = all(sum(map(torch.numel, each)) < SMALL_MODEL for each in parameters)
+    return requested or (torch.get_num_threads() if small else 1)
+
+
+class Workers:
+    def __init__(self, decoder: Decoder, count: int) -> None:
+        self.decoder, self.count = decoder, count
+        self._pool: ProcessPoolExecutor | None = None
+
+    def run(self, batches: Sequence[Batch]) -> list[Results]:
+        pieces = [batch.split(PIECE_SENTENCES) if self.count > 1 else [batch] for batch in batches]
+        jobs = [piece for parts in pieces for piece in parts]
+        if self.count == 1 or len(jobs) < FEWEST_PIECES:
+            return [self.decoder.run(batch) for batch in batches]
+        done = iter(self._run_in_pool(jobs))
+        return [[found for _ in parts for found in next(done)] for parts in pieces]
+
+    def _run_in_pool(self, jobs: Sequence[Batch]) -> list[Results]:
+        if self._pool is None:
+            context = multiprocessing.get_context("fork")
+            self._pool = ProcessPoolExecutor(self.count, context, _start_worker, (self.decoder,))
+        # Longest first, so that the workers finish together.
+        order = sorted(range(len(jobs)), key=lambda index: -sum(map(len, jobs[index].sources)))
+        try:
+            results = dict(zip(order, self._pool.map(_run, [jobs[index] for index in order]), strict=True))
+        except BrokenProcessPool:
+            self._pool = None
+            raise ModelError("a worker process was killed, perhaps for memory: lower --cpu-workers") from None
+        return [results[index] for index in range(len(jobs))]
+
+
+_decoder: Decoder  # of this worker
+
+
+def _start_worker(decoder: Decoder) -> None:
+    global _decoder
+    _decoder = decoder
+    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+    tune_for_decoding()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and stops handing out work
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    multiprocessing.connection.wait([parent.sentinel])
+    os._exit(1)
+
+
+def _run(batch: Batch) -> Results:
+    return _decoder.run(batch)

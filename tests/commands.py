@@ -1,0 +1,69 @@
+"""Runs fairseq's commands in this process and parses what they print."""
+
+import contextlib
+import importlib
+import io
+import math
+import shlex
+import sys
+from collections import defaultdict
+from dataclasses import dataclass, field
+from unittest import mock
+
+
+@dataclass
+class Line:
+    text: str
+    score: float
+    token_scores: list = field(default_factory=list)
+    alignment: str = ""
+
+
+def run(command, flags):
+    """The standard output of `fairseq-COMMAND FLAGS`."""
+    module = importlib.import_module(f"fairseq_cli.{command}")
+    with (
+        mock.patch.object(sys, "argv", [command, *shlex.split(flags)]),
+        contextlib.redirect_stdout(io.StringIO()) as out,
+    ):
+        module.cli_main()
+    return out.getvalue()
+
+
+def parse(output):
+    """Each sentence's hypotheses, with scores as natural logarithms."""
+    found = defaultdict(list)
+    for line in output.split("\n"):
+        label, _, rest = line.partition("\t")
+        kind, _, number = label.partition("-")
+        if kind == "D":
+            score, _, text = rest.partition("\t")
+            found[int(number)].append(Line(text, float(score) * math.log(2)))
+        elif kind == "P":
+            found[int(number)][-1].token_scores = [float(score) * math.log(2) for score in rest.split()]
+        elif kind == "A":
+            found[int(number)][-1].alignment = rest
+    return dict(sorted(found.items()))
+
+
+def generate(flags):
+    return parse(run("generate", f"{flags} --num-workers 0"))
+
+
+def interactive(flags, lines, folder):
+    file = folder / "interactive.txt"
+    file.write_text("".join(f"{line}\n" for line in lines))
+    return parse(run("interactive", f"{flags} --input {file}"))
+
+
+def best(found):
+    return [hypotheses[0].text for hypotheses in found.values()]
+
+
+def assert_same(ours, expected, tolerance=1e-3):
+    assert ours.keys() == expected.keys() and ours
+    for number, hypotheses in expected.items():
+        assert [line.text for line in ours[number]] == [line.text for line in hypotheses], number
+        for line, other in zip(ours[number], hypotheses, strict=True):
+            pairs = zip([line.score, *line.token_scores], [other.score, *other.token_scores], strict=True)
+            assert all(a == b or abs(a - b) < tolerance for a, b in pairs), (number, line, other)

@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from toy import Toy
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    return Toy(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def fixtures():
+    """The folder of real checkpoints and text."""
+    folder = Path(os.environ.get("FAIRSEQ_EXT_FIXTURES", Path(__file__).parents[2] / "shared")).resolve()
+    if not (folder / "models" / "member-a.pt").exists():
+        pytest.skip(f"no real checkpoints in {folder}: set FAIRSEQ_EXT_FIXTURES")
+    return folder

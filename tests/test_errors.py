@@ -1,0 +1,136 @@
+"""Bad input gets one clear message."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from commands import generate, interactive, run
+from toy import ARCHITECTURES, TRAINING
+
+from fairseq_ext import InputError, ModelError
+from fairseq_ext.compat.checkpoints import read_checkpoint
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--ensemble-weights 1,2", "2 weights for 1 members"),
+        ("--ensemble-weights=-1", "each of --ensemble-weights must be a finite number, 0 or more, not -1"),
+        ("--ensemble-weights nan", "each of --ensemble-weights .* not nan"),
+        ("--ensemble-weights 0", "are all 0"),
+        ("--ensemble-weights two", "needs a number"),
+        ("--ensemble-mode mean", "prob or logprob"),
+        ("--source-contrast -0.1", "--source-contrast must be between 0 and 1"),
+        ("--language-contrast nan", "--language-contrast must be between 0 and 1, not nan"),
+        ("--source-contrast 0.7 --language-contrast 0.2 --contrast-langs en,fr", "add up to 1.1, .* en, fr"),
+        ("--language-contrast 0.1 --contrast-langs en,it", "unknown language 'it': the model has en, de, fr"),
+        ("-t it", "unknown language 'it'"),
+        ("--contrast-sources 0", "at least 1"),
+        ("--source-contrast 0.5 --contrast-source-file nowhere.txt", "cannot read nowhere.txt"),
+        ("--amateur decoder_only", "the checkpoint decoder_only does not exist"),
+        ("--amateur early-exit:3", "deeper than the decoder, which has 2 layers"),
+        ("--amateur attention-scale", "needs a number"),
+        ("--amateur-weight 0.1", "needs --amateur"),
+        ("--amateur decoder-only --amateur-weight inf", "finite"),
+        ("--amateur decoder-only --amateur-weight 0.1 --amateur-beta 0.1", "not both"),
+        ("--langs de,en,fr", "trained with --langs en,de,fr, and this command has de,en,fr"),
+        ("--langs en,de,fr,it", "dictionary of 157 words, and the one given has 158"),
+        ("--min-len 9 --max-len-b 8", "--min-len 9 is above"),
+        ("--print-step", "non-autoregressive"),
+        ("--constraints", "read by fairseq-interactive"),
+        ("--diverse-beam-groups 2", "multiple of"),
+        ("--num-shards 2 --shard-id 2", "--shard-id must be from 0 to 1"),
+    ],
+)
+def test_bad_flags(toy, flags, message):
+    with pytest.raises(InputError, match=message):
+        generate(f"{toy.flags('m2m')} --path {toy.model(task='m2m')} {flags}")
+
+
+def test_methods_that_the_model_cannot_do(toy, tmp_path):
+    with pytest.raises(InputError, match="bilingual"):
+        generate(f"{toy.flags()} --path {toy.model()} --language-contrast 0.1")
+    with pytest.raises(InputError, match="LSTMModel cannot be weakened"):
+        generate(f"{toy.flags()} --path {toy.model('lstm')} --amateur decoder-only")
+    with pytest.raises(InputError, match="--prefix-size needs references"):
+        interactive(f"{toy.flags()} --path {toy.model()} --prefix-size 1", ["w1"], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ("--contrast-sources 2", "--contrast-sources has no effect while --source-contrast is 0"),
+        ("--language-contrast 0.1 --contrast-langs de", "names only the target"),
+        ("--score-reference --temperature 2", "--temperature has no effect with --score-reference"),
+        ("--lm-weight 0.5", "--lm-weight has no effect without --lm-path"),
+    ],
+)
+def test_idle_flags_are_named(toy, flags, warning, caplog):
+    generate(f"{toy.flags('m2m')} --path {toy.model(task='m2m')} {flags}")
+    assert warning in caplog.text
+
+
+def test_members_whose_dictionaries_differ(toy, tmp_path):
+    with pytest.raises(InputError, match=r"dictionaries differ: .* has 154 words, .* has 157 words"):
+        generate(f"{toy.flags()} --path {toy.model()}:{toy.model(task='m2m')}")
+
+    data = shutil.copytree(toy.data, tmp_path / "bin")
+    for file in data.glob("dict*"):
+        file.write_text("".join(reversed(file.read_text().splitlines(keepends=True))))
+    for stock in (True, False):  # one records its data folder, the other its dictionaries too
+        flags = toy.flags(stock=stock).replace(str(toy.data), str(data))
+        run("train", f"{flags} {ARCHITECTURES['small']} {TRAINING} --max-update 1 --save-dir {tmp_path}/{stock}")
+        members = f"{toy.model()}:" * stock + f"{tmp_path}/{stock}/checkpoint_last.pt"
+        with pytest.raises(InputError, match="source dictionaries differ"):
+            generate(f"{toy.flags()} --path {members}")
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+@pytest.mark.parametrize("share", [0, 0.5, 0.99])
+def test_cut_off_checkpoint(toy, legacy, share, tmp_path):
+    file = tmp_path / "cut.pt"
+    torch.save(read_checkpoint(toy.model()), file, _use_new_zipfile_serialization=not legacy)
+    os.truncate(file, int(file.stat().st_size * share))
+    with pytest.raises(InputError, match=r"cut\.pt is cut off"):
+        generate(f"{toy.flags()} --path {toy.model()}:{file}")
+
+
+def test_checkpoint_that_holds_code_is_not_run(toy, tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({**read_checkpoint(toy.model()), "extra": Payload()}, tmp_path / "code.pt")
+    with pytest.raises(InputError, match=r"refused: loading it would run .*mkdir"):
+        generate(f"{toy.flags()} --path {tmp_path}/code.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--path {bad}",
+        "--path {good}:{bad} --source-contrast 0.5 --batch-size 2",
+        "--path {good} --amateur {bad}",
+        "--path {good}:{bad} --score-reference",
+        "--path {bad} --sampling --nbest 5",
+    ],
+)
+def test_nan_is_reported(toy, flags, tmp_path):
+    state = read_checkpoint(toy.model("post-norm"))
+    state["model"]["decoder.output_projection.weight"][70, 0] = torch.nan
+    torch.save(state, tmp_path / "bad.pt")
+    with pytest.raises(ModelError, match=rf"^{tmp_path}/bad\.pt gave NaN"):
+        generate(f"{toy.flags()} " + flags.format(good=toy.model(), bad=tmp_path / "bad.pt"))
+
+
+def test_the_command_prints_one_line_and_fails(toy, tmp_path):
+    command = [Path(sys.executable).with_name("fairseq-generate"), *toy.flags().split(), "--path", "gone.pt"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.endswith("fairseq-ext: error: the checkpoint gone.pt does not exist\n")
+    assert "Traceback" not in result.stderr

@@ -1,0 +1,75 @@
+"""The tasks under fairseq-train."""
+
+import json
+import logging
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import sacrebleu
+import torch
+from commands import best, generate, run
+from toy import ARCHITECTURES, PAIRS, TRAINING
+
+from fairseq_ext.compat.checkpoints import read_checkpoint
+
+BIN = Path(sys.executable).parent
+
+
+def train(toy, task, folder, flags, stock=False):
+    pair = None if task in ("m2m", "source-tag", "replacing") else "en-de"
+    run("train", f"{toy.flags(task, pair, stock)} {ARCHITECTURES['pre-norm']} {TRAINING} --save-dir {folder} {flags}")
+    return folder / "checkpoint_last.pt"
+
+
+@pytest.mark.parametrize("task", ["bilingual", "m2m", "source-tag", "replacing", "mbart"])
+def test_eval_bleu_scores_the_current_weights(toy, task, tmp_path, caplog):
+    validation = '--eval-bleu --eval-bleu-args \'{"beam": 2, "max_len_b": 12}\' --validate-interval-updates 20'
+    with caplog.at_level(logging.INFO):
+        path = train(toy, task, tmp_path, f"--max-update 60 {validation} --log-format json")
+    logged = [json.loads(record.message) for record in caplog.records if "valid_bleu" in record.message]
+
+    hypotheses, references = [], []
+    for pair in PAIRS.split(",") if task not in ("bilingual", "mbart") else ["en-de"]:
+        hypotheses += best(
+            generate(f"{toy.flags(task, pair)} --path {path} --gen-subset valid --beam 2 --max-len-b 12")
+        )
+        references += toy.lines(pair[-2:], "valid")
+    for name, metric in (("bleu", sacrebleu.corpus_bleu), ("chrf", sacrebleu.corpus_chrf)):
+        assert float(logged[-1][f"valid_{name}"]) == pytest.approx(metric(hypotheses, [references]).score, abs=0.01)
+    assert float(logged[-1]["valid_chrf"]) > float(logged[0]["valid_chrf"])
+
+
+@pytest.mark.parametrize("task", ["bilingual", "m2m"])
+def test_training_and_resuming_equal_stock(toy, task, tmp_path):
+    train(toy, task, tmp_path / "ours", "--max-update 3 --eval-bleu --eval-bleu-args '{\"max_len_b\": 3}'")
+    ours = train(toy, task, tmp_path / "ours", "--max-update 6")
+    stock = train(toy, task, tmp_path / "stock", "--max-update 6", stock=True)
+    torch.testing.assert_close(read_checkpoint(str(ours))["model"], read_checkpoint(str(stock))["model"])
+
+
+def test_bf16_and_tensorboard(toy, tmp_path):
+    path = train(toy, "bilingual", tmp_path, f"--max-update 2 --bf16 --tensorboard-logdir {tmp_path}/board")
+    assert read_checkpoint(str(path))["model"]["decoder.embed_tokens.weight"].dtype == torch.bfloat16
+    assert list(tmp_path.glob("board/valid/events.*"))
+
+
+def test_hydra_trains_a_model_that_stock_fairseq_runs(toy, tmp_path):
+    task = {"data": str(toy.data), "langs": "en,de,fr", "lang_pairs": PAIRS, "encoder_langtok": "src"}
+    config = {
+        "common": {"user_dir": "fairseq_ext"},
+        "task": {"_name": "ext_translation_multi_simple_epoch", **task, "decoder_langtok": True},
+        "model": {"_name": "lstm", "encoder_embed_dim": 16, "decoder_embed_dim": 16},
+        "optimizer": {"_name": "adam"},
+        "dataset": {"batch_size": 8},
+        "optimization": {"max_update": 1},
+        "checkpoint": {"save_dir": str(tmp_path)},
+    }
+    (tmp_path / "run.yaml").write_text("# @package _global_\n" + json.dumps(config))
+    subprocess.run(
+        [BIN / "fairseq-hydra-train", "--config-dir", tmp_path, "--config-name", "run"], cwd=tmp_path, check=True
+    )
+    flags = f"{toy.flags('m2m', stock=True)} --path {tmp_path}/checkpoint_last.pt --max-len-b 2"
+    output = subprocess.run([BIN / "fairseq-generate", *flags.split()], capture_output=True, text=True, check=True)
+    assert output.stdout.count("\nH-") == 12

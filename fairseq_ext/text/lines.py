@@ -1,10 +1,13 @@
 """Reads text files line by line."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from fairseq_ext.errors import InputError
+
+LONGEST_LINE = 1_000_000  # bytes
 
 
 def read_lines(path: str | Path) -> Iterator[str]:
@@ -16,9 +19,15 @@ def read_lines(path: str | Path) -> Iterator[str]:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def decode_lines(lines: Iterable[bytes], name: str) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
+def decode_lines(file: BinaryIO, name: str) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), b""), 1):
+        if len(line) > LONGEST_LINE:
+            raise InputError(f"{name}, line {number}: the line is longer than the limit of {LONGEST_LINE:,} bytes")
         try:
-            yield unicodedata.normalize("NFC", line.decode("utf-8-sig")).strip()
+            yield clean_line(line.decode("utf-8-sig"))
         except UnicodeDecodeError:
             raise InputError(f"{name}, line {number}: the text is not UTF-8") from None
+
+
+def clean_line(line: str) -> str:
+    return unicodedata.normalize("NFC", line).strip()

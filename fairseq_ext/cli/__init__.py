@@ -1,0 +1,1 @@
+"""The `fairseq-ext` command: what fairseq has no command for."""

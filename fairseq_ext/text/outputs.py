@@ -1,0 +1,76 @@
+"""Writes files and folders whole or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from fairseq_ext.errors import InputError
+
+
+def refuse_overwriting(output: str | Path, inputs: Iterable[str | Path | None]) -> None:
+    for path in filter(None, inputs):
+        if os.path.isfile(output) and os.path.exists(path) and os.path.samefile(output, path):
+            raise InputError(f"the output {output} is also an input")
+
+
+@contextmanager
+def atomic_text(path: str | Path) -> Iterator[TextIO]:
+    """A UTF-8 file that replaces `path` only when the block ends well."""
+    if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):  # a pipe or a device
+        with open(path, "w", encoding="utf-8", newline="\n") as stream:
+            yield stream
+        return
+    with atomic_file(path) as draft, open(draft, "w", encoding="utf-8", newline="\n") as file:
+        yield file
+
+
+@contextmanager
+def atomic_file(path: str | Path) -> Iterator[Path]:
+    """An empty file to write to, which replaces `path` only when the block ends well."""
+    if os.path.isdir(path):
+        raise InputError(f"the output {path} is a folder")
+    target = Path(path).resolve()
+    draft = _draft(target)
+    try:
+        with _naming(path):
+            draft.touch()
+        if target.exists():
+            shutil.copymode(target, draft)
+        yield draft
+        with open(draft, "rb+") as written:
+            os.fsync(written.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: str | Path) -> Iterator[Path]:
+    """A folder that becomes `path` only when the block ends well. `path` must be new or empty."""
+    target = Path(path).resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{path} exists and is not an empty folder: remove it, or choose another output")
+    draft = _draft(target)
+    try:
+        with _naming(path):
+            draft.mkdir(parents=True)
+        yield draft
+        draft.replace(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _draft(target: Path) -> Path:
+    return target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
+@contextmanager
+def _naming(path: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,74 @@
+"""Finds translations that repeat themselves where the source does not."""
+
+import re
+from collections import Counter
+
+import regex
+
+TNG_ORDER = 4  # words
+TNG_EXCESS = 2
+
+GRAM = 4  # characters
+REPEATED_SHARE = 0.3
+LOOP_LENGTH = 12  # characters
+TWIN_LENGTH = 6  # letters: "more and more" and "again and again" are good English
+TWIN_WORDS = 6
+
+# Not the Czech "a": it also joins idioms such as the Spanish "cuerpo a cuerpo".
+CONJUNCTIONS = frozenset(
+    {"and", "or", "und", "oder", "et", "ou", "y", "e", "o", "nebo", "și", "sau", "и", "или", "और", "या", "এবং", "اور"}
+)
+
+_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
+_WORD_OR_SIGN = regex.compile(rf"{_WORD.pattern}|\S")
+# The unit is bounded and nothing follows the repeats, so the search takes linear time. Numbers do not loop.
+_LOOP = re.compile(r"(\D{1,20}?)\1{3,}")
+
+
+def tng(source: str, hypothesis: str) -> bool:
+    """The top n-gram rule: the most frequent 4-gram of words occurs at least twice more than the source's."""
+    return _top_ngram_count(hypothesis) - _top_ngram_count(source) >= TNG_EXCESS
+
+
+def oscillating(source: str, hypothesis: str) -> bool:
+    """Whether the hypothesis is largely repeats, has a loop, or says "X and X", and the source does not."""
+    source, hypothesis = source.casefold(), hypothesis.casefold()
+    share, loop = _repeated_share(hypothesis), _longest_loop(hypothesis)
+    return (
+        (share >= REPEATED_SHARE and share - _repeated_share(source) >= REPEATED_SHARE)
+        or (loop >= LOOP_LENGTH and loop > 2 * _longest_loop(source))
+        or (_longest_twin(hypothesis) >= TWIN_LENGTH and not _longest_twin(source))
+    )
+
+
+def _top_ngram_count(text: str) -> int:
+    words = text.split()
+    ngrams = Counter(zip(*(words[start:] for start in range(TNG_ORDER)), strict=False))
+    return max(ngrams.values(), default=0)
+
+
+def _repeated_share(text: str) -> float:
+    """The share of characters that end a 4-gram seen before. Characters, since not every script has spaces."""
+    text = " ".join(_WORD.findall(text))
+    starts = range(len(text) - GRAM + 1)
+    return (len(starts) - len({text[start : start + GRAM] for start in starts})) / max(len(text), 1)
+
+
+def _longest_loop(text: str) -> int:
+    """The length of the longest run of four or more copies of something short, as in "sub-sub-sub-sub-"."""
+    return max((len(match[0]) for match in _LOOP.finditer(" ".join(text.split()))), default=0)
+
+
+def _longest_twin(text: str) -> int:
+    """The length of the longest phrase that stands on both sides of a conjunction."""
+    words = _WORD_OR_SIGN.findall(text)
+    return max(
+        (
+            sum(map(len, words[middle - size : middle]))
+            for middle, word in enumerate(words)
+            if word in CONJUNCTIONS
+            for size in range(1, min(middle, TWIN_WORDS) + 1)
+            if words[middle - size : middle] == words[middle + 1 : middle + 1 + size]
+        ),
+        default=0,
+    )

@@ -35,7 +35,7 @@ def main() -> None:
 def report_labelled(data: Path) -> None:
     with gzip.open(data / "hallucinations.de-en.csv.gz", "rt", encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
-    for name, part in {"odd rows (tuned on)": rows[::2], "even rows (held out)": rows[1::2], "all": rows}.items():
+    for name, part in {"odd rows": rows[::2], "even rows": rows[1::2], "all": rows}.items():
         labelled = sum(row["repetitions"] == "1" for row in part)
         for detector in (tng, oscillating):
             flagged = [row["repetitions"] == "1" for row in part if detector(row["src"], row["mt"])]

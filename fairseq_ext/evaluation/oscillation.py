@@ -10,6 +10,9 @@ TNG_EXCESS = 2
 
 GRAM = 4  # characters
 REPEATED_SHARE = 0.3
+ECHO_SHARE = 0.15  # enough where a word also comes back at once
+ECHO_LENGTH = 4  # letters: articles and prepositions come back all the time
+ECHO_WORDS = 5
 LOOP_LENGTH = 12  # characters
 TWIN_LENGTH = 6  # letters: "more and more" and "again and again" are good English
 TWIN_WORDS = 6
@@ -34,8 +37,11 @@ def oscillating(source: str, hypothesis: str) -> bool:
     """Whether the hypothesis is largely repeats, has a loop, or says "X and X", and the source does not."""
     source, hypothesis = source.casefold(), hypothesis.casefold()
     share, loop = _repeated_share(hypothesis), _longest_loop(hypothesis)
+    if share >= ECHO_SHARE:  # the source can only lower it, so most sources are never read
+        share -= _repeated_share(source)
     return (
-        (share >= REPEATED_SHARE and share - _repeated_share(source) >= REPEATED_SHARE)
+        share >= REPEATED_SHARE
+        or (share >= ECHO_SHARE and _has_echo(hypothesis))
         or (loop >= LOOP_LENGTH and loop > 2 * _longest_loop(source))
         or (_longest_twin(hypothesis) >= TWIN_LENGTH and not _longest_twin(source))
     )
@@ -52,6 +58,11 @@ def _repeated_share(text: str) -> float:
     text = " ".join(_WORD.findall(text))
     starts = range(len(text) - GRAM + 1)
     return (len(starts) - len({text[start : start + GRAM] for start in starts})) / max(len(text), 1)
+
+
+def _has_echo(text: str) -> bool:
+    words = _WORD.findall(text)
+    return any(len(word) >= ECHO_LENGTH and word in words[at : at + ECHO_WORDS] for at, word in enumerate(words, 1))
 
 
 def _longest_loop(text: str) -> int:

@@ -1,0 +1,68 @@
+"""Sources, references and the systems' translations, line for line."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.evaluation.fairseq_log import FairseqLog, is_log
+from fairseq_ext.text.lines import decode_lines
+
+
+@dataclass(frozen=True)
+class Text:
+    name: str
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The first system is the baseline."""
+
+    source: Text
+    systems: Sequence[Text]
+    reference: Text | None = None
+
+    def __post_init__(self) -> None:
+        count = len(self.source.lines)
+        for text in filter(None, [*self.systems, self.reference]):
+            if len(text.lines) != count:
+                raise InputError(
+                    f"{text.name} has {len(text.lines)} lines but {self.source.name} has {count}: "
+                    "they must match line for line"
+                )
+        if not count:
+            raise InputError(f"{self.source.name} is empty: there is nothing to score")
+
+
+def read_corpus(hypotheses: Sequence[str], source: str | None = None, reference: str | None = None) -> Corpus:
+    """Each file is plain text or a fairseq log. A log as first hypothesis stands in for the files not given."""
+    # Each is read once, since it may be a pipe.
+    files = {path: _read(path) for path in dict.fromkeys([*hypotheses, source, reference]) if path is not None}
+    first = files[hypotheses[0]]
+    if source is None:
+        if not isinstance(first, FairseqLog):
+            raise InputError(f"--src is needed, since {hypotheses[0]} is not a fairseq log with translations")
+        source = hypotheses[0]
+    if reference is None and isinstance(first, FairseqLog) and first.has("T"):
+        reference = hypotheses[0]
+
+    def text(path: str, kind: str) -> Text:
+        file = files[path]
+        return Text(path, file.sentences(kind) if isinstance(file, FairseqLog) else file)
+
+    return Corpus(
+        text(source, "S"), [text(path, "D") for path in hypotheses], None if reference is None else text(reference, "T")
+    )
+
+
+def _read(path: str) -> list[str] | FairseqLog:
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    count = sum(1 for _ in decode_lines(io.BytesIO(content), path))
+    # That checked the lines. They are scored as written: sacreBLEU does not normalise Unicode, and our values are its.
+    lines = [line.strip() for line in content.decode("utf-8-sig").split("\n")[:count]]
+    return FairseqLog(path, lines) if is_log(lines) else lines

@@ -1,0 +1,73 @@
+"""What is known of one system after scoring."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fairseq_ext.evaluation.language_id import KINDS
+from fairseq_ext.evaluation.metrics import Measure
+
+METRIC_NAMES = {"chrf": "chrF2", "bleu": "BLEU", "spbleu": "spBLEU", "comet": "COMET"}
+
+
+@dataclass
+class Result:
+    """Lists of integers are line numbers, from 1."""
+
+    name: str
+    lines: int
+    target_known: bool
+    off_target: dict[int, str]  # line number -> one of KINDS
+    oscillating: list[int]
+    tng: list[int]
+    measures: dict[str, Measure] = field(default_factory=dict)
+    sentence_chrf: list[float] = field(default_factory=list)
+    chrf_below: dict[float, list[int]] = field(default_factory=dict)
+    bleu_below: dict[float, list[int]] = field(default_factory=dict)
+
+    def off_target_lines(self, kind: str) -> list[int]:
+        return [number for number, found in self.off_target.items() if found == kind]
+
+    def findings(self) -> dict[str, list[int]]:
+        """The lines that each check picked, by its name for a reader."""
+        return {
+            "off-target": list(self.off_target),
+            "oscillating": self.oscillating,
+            "TNG": self.tng,
+            **{f"chrF2 < {limit:g}": lines for limit, lines in self.chrf_below.items()},
+            **{f"BLEU < {limit:g}": lines for limit, lines in self.bleu_below.items()},
+        }
+
+    def flagged(self) -> dict[int, list[str]]:
+        """Why each hard line is hard, in order. Of a metric's thresholds the lowest alone flags a line."""
+        lowest = replace(
+            self,
+            chrf_below=dict(sorted(self.chrf_below.items())[:1]),
+            bleu_below=dict(sorted(self.bleu_below.items())[:1]),
+        )
+        reasons = defaultdict(list)
+        for name, lines in lowest.findings().items():
+            for number in lines:
+                reasons[number].append(name)
+        return dict(sorted(reasons.items()))
+
+    def to_json(self) -> dict[str, Any]:
+        measures = self.measures.items()
+        return {
+            "hyp": self.name,
+            "lines": self.lines,
+            **{key: measure.score for key, measure in measures},
+            "signatures": {key: measure.signature for key, measure in measures},
+            "p_values": {key: measure.p_value for key, measure in measures if measure.p_value is not None},
+            "intervals": {key: measure.interval for key, measure in measures if measure.interval is not None},
+            "target_known": self.target_known,
+            "off_target": list(self.off_target),
+            "off_target_by_kind": {kind: self.off_target_lines(kind) for kind in KINDS},
+            "oscillating": self.oscillating,
+            "tng": self.tng,
+            "chrf_below": self._shares(self.chrf_below),
+            "bleu_below": self._shares(self.bleu_below),
+        }
+
+    def _shares(self, below: dict[float, list[int]]) -> dict[str, dict[str, Any]]:
+        return {f"{limit:g}": {"share": len(lines) / self.lines, "lines": lines} for limit, lines in below.items()}

@@ -99,7 +99,7 @@ def test_an_unknown_language_is_reported_as_unknown(scored, printed):
 
 
 @pytest.mark.parametrize(("target", "pair"), [("fr", "de-fr"), ("zho_Hans", "de-zh")])
-def test_metrics_equal_sacrebleus_even_for_untidy_text(scored, target, pair):
+def test_metrics_equal_sacrebleus_even_for_untidy_text(scored, caplog, target, pair):
     write("ref", [*REFERENCES[:4], "明天天气会更好。"])
     untidy = [
         "  Le\ttrain\u2028part\rtôt \r",
@@ -113,6 +113,7 @@ def test_metrics_equal_sacrebleus_even_for_untidy_text(scored, target, pair):
     for key, expected in zip(("bleu", "chrf"), sacrebleu(f"ref -i bad -l {pair} -m bleu chrf"), strict=True):
         assert result[key] == pytest.approx(expected["score"], abs=1e-7)
         assert result["signatures"][key] == expected["signature"]
+    assert "bad: 1 of 5 lines are not in Unicode's NFC form" in caplog.text
 
 
 def test_the_paired_test_equals_sacrebleus(scored):

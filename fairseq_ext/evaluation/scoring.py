@@ -1,6 +1,7 @@
 """Runs every metric and detector on a corpus."""
 
 import logging
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -47,6 +48,8 @@ def score(corpus: Corpus, options: ScoreOptions) -> list[Result]:
     results = [_detect(system, corpus.source, detector) for system in corpus.systems]
     measures = {}
     if metrics and corpus.reference:
+        for text in [corpus.reference, *corpus.systems]:
+            _warn_if_not_normalised(text)
         for key, metric in metrics.by_key.items():
             measures[key] = measure(metric, corpus.systems, corpus.reference.lines, options.resamples)
         for result, system in zip(results, corpus.systems, strict=True):
@@ -72,6 +75,16 @@ def _detect(system: Text, source: Text, detector: OffTargetDetector) -> Result:
         oscillating=[number for number, pair in pairs if oscillating(*pair)],
         tng=[number for number, pair in pairs if tng(*pair)],
     )
+
+
+def _warn_if_not_normalised(text: Text) -> None:
+    if count := sum(not unicodedata.is_normalized("NFC", line) for line in text.lines):
+        logger.warning(
+            "%s: %d of %d lines are not in Unicode's NFC form. As in sacreBLEU, they match only text encoded alike",
+            text.name,
+            count,
+            len(text.lines),
+        )
 
 
 def _below(scores: Sequence[float], thresholds: Sequence[float]) -> dict[float, list[int]]:

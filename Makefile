@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: setup test lint
+.PHONY: setup demo test lint
 
 setup: $(VENV)/.installed
 
@@ -11,6 +11,9 @@ $(VENV)/.installed: pyproject.toml setup.py constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -m pip install --quiet --no-deps fairseq==0.12.2
 	touch $@
+
+demo: setup
+	PATH="$(abspath $(BIN)):$$PATH" examples/demo.sh
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,5 +1,18 @@
 """Fast ensemble and contrastive decoding for fairseq. Load it with `--user-dir fairseq_ext`."""
 
+from typing import TYPE_CHECKING, Any
+
 from fairseq_ext.errors import InputError, ModelError
 
-__all__ = ["InputError", "ModelError"]
+if TYPE_CHECKING:
+    from fairseq_ext.translator import Translator
+
+__all__ = ["InputError", "ModelError", "Translator"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Translator":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from fairseq_ext.translator import Translator  # on first use, since it imports torch and fairseq
+
+    return Translator

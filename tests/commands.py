@@ -10,6 +10,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from unittest import mock
 
+from fairseq_ext.cli.main import COMMANDS
+
 
 @dataclass
 class Line:
@@ -28,6 +30,15 @@ def run(command, flags):
     ):
         module.cli_main()
     return out.getvalue()
+
+
+def ext(flags):
+    """The standard output of `fairseq-ext FLAGS`. Errors are raised, not printed."""
+    command, *arguments = shlex.split(flags)
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")) as out:
+        importlib.import_module(f"fairseq_ext.cli.{COMMANDS[command][0]}").main(arguments)
+    out.seek(0)
+    return out.read()
 
 
 def parse(output):

@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -17,3 +18,19 @@ def fixtures():
     if not (folder / "models" / "member-a.pt").exists():
         pytest.skip(f"no real checkpoints in {folder}: set FAIRSEQ_EXT_FIXTURES")
     return folder
+
+
+@pytest.fixture(scope="session")
+def hub(tmp_path_factory):
+    """`hub(family, seed)` is a tiny model's folder, the model and its tokenizer."""
+    import tiny_hub
+
+    root = tmp_path_factory.mktemp("hub")
+
+    @functools.cache
+    def build(family, seed):
+        folder = root / f"{family}-{seed}" / family
+        folder.parent.mkdir()
+        return folder, *tiny_hub.build(family, folder, seed)
+
+    return lambda family, seed=0: build(family, seed)

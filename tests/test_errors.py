@@ -54,7 +54,7 @@ def test_bad_flags(toy, flags, message):
 def test_methods_that_the_model_cannot_do(toy, tmp_path):
     with pytest.raises(InputError, match="bilingual"):
         generate(f"{toy.flags()} --path {toy.model()} --language-contrast 0.1")
-    with pytest.raises(InputError, match="LSTMModel cannot be weakened"):
+    with pytest.raises(InputError, match="LSTMDecoder cannot be weakened"):
         generate(f"{toy.flags()} --path {toy.model('lstm')} --amateur decoder-only")
     with pytest.raises(InputError, match="--prefix-size needs references"):
         interactive(f"{toy.flags()} --path {toy.model()} --prefix-size 1", ["w1"], tmp_path)

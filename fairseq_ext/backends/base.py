@@ -68,3 +68,15 @@ def flat_parents(parents: Tensor, previous_width: int) -> Tensor:
     """Parents as indices into a batch that has one entry for each hypothesis. (R, W) -> (R * W,)."""
     offsets = torch.arange(len(parents), device=parents.device) * previous_width
     return (parents + offsets[:, None]).flatten()
+
+
+def flat_rows(rows: Tensor, width: int) -> Tensor:
+    """All `width` entries of each of these rows, in a batch that has them one after another."""
+    return (rows[:, None] * width + torch.arange(width, device=rows.device)).flatten()
+
+
+def left_padded(prompts: Sequence[Tokens], following: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Tokens, attention mask and positions of prompts that end in one column, and what follows them."""
+    tokens = torch.cat([pad_rows(prompts, -1, following.device, left=True), following], dim=1)
+    mask = (tokens >= 0).long()
+    return tokens.clamp(min=0), mask, (mask.cumsum(1) - 1).clamp(min=0)

@@ -1,16 +1,15 @@
 """Decodes with any fairseq model, through the model's own modules."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from fairseq.models import FairseqIncrementalDecoder
 from torch import Tensor
 
-from fairseq_ext.backends.base import FULL_STRENGTH, Weakening, flat_parents, pad_rows
-from fairseq_ext.errors import InputError
+from fairseq_ext.backends.base import Weakening, flat_parents, flat_rows, pad_rows
+from fairseq_ext.backends.weakening import DecoderLayers
 from fairseq_ext.text.layouts import Tokens
 
 
@@ -21,18 +20,13 @@ class GeneralBackend:
         self.model = model
         self.encoder = getattr(model, "encoder", None)  # a language model has none
         self.left_pad = left_pad
+        self.layers = DecoderLayers(model.decoder)
         self.device = next(model.parameters()).device
         self.max_source_length = int(self.encoder.max_positions()) if self.encoder else sys.maxsize
         self.max_target_length = int(model.max_decoder_positions())
 
     def check_weakening(self, weakening: Weakening) -> None:
-        layers = list(getattr(self.model.decoder, "layers", []))
-        if not layers or not all(getattr(layer, "encoder_attn", None) for layer in layers):
-            raise InputError(
-                f"{type(self.model).__name__} cannot be weakened, since its decoder is not a stack of "
-                "layers with cross-attention: give --amateur a checkpoint"
-            )
-        weakening.check(layers=len(layers), cross_attention=True)
+        self.layers.check(weakening)
 
     def encode(self, sources: Sequence[Tokens]) -> Any:
         if self.encoder is None:
@@ -94,11 +88,11 @@ class GeneralSession:
         return self.logits(self.tokens, incremental=self.incremental)[:, -1].view(*tokens.shape, -1)
 
     def keep(self, rows: Tensor) -> None:
-        self._reorder((rows[:, None] * self.width + torch.arange(self.width, device=rows.device)).flatten())
+        self._reorder(flat_rows(rows, self.width))
 
     def logits(self, tokens: Tensor, *, incremental: bool) -> Tensor:
         state = {"incremental_state": self.state} if incremental else {}
-        with _weakened(self.decoder, self.weakening):
+        with self.backend.layers.weakened(self.weakening):
             output = self.decoder(tokens, encoder_out=self.encoded, **state)
         # An adaptive softmax or a pointer turns features into probabilities only here.
         return self.backend.model.get_normalized_probs(output, log_probs=True, sample=None)
@@ -108,17 +102,3 @@ class GeneralSession:
         self.encoded = self.backend.select(self.encoded, order)
         if self.state_is_built:
             self.decoder.reorder_incremental_state_scripting(self.state, order)
-
-
-@contextmanager
-def _weakened(decoder: Any, weakening: Weakening) -> Iterator[None]:
-    def scale(module: Any, inputs: Any, output: tuple[Tensor, Any]) -> tuple[Tensor, Any]:
-        return output[0] * weakening.attention_scale, output[1]
-
-    with ExitStack() as undo:
-        if weakening != FULL_STRENGTH:
-            undo.callback(setattr, decoder, "layers", decoder.layers)
-            decoder.layers = torch.nn.ModuleList(list(decoder.layers)[: weakening.layers])
-            for layer in decoder.layers:
-                undo.callback(layer.encoder_attn.register_forward_hook(scale).remove)
-        yield

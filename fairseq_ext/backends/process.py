@@ -1,7 +1,6 @@
-"""Process-wide settings that make decoding faster."""
+"""A process-wide setting that makes decoding faster."""
 
 import ctypes
-import gc
 import os
 import platform
 
@@ -16,9 +15,3 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
-
-
-def tune_for_decoding() -> None:
-    """For a process that exists to decode. What it has loaded stays, so the collector need not visit it."""
-    keep_freed_memory()
-    gc.freeze()

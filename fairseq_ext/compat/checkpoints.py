@@ -27,6 +27,9 @@ class Checkpoint:
     architecture: str
     words: Mapping[str, int]  # rows of the "source" and "target" embeddings, where they are known
     fingerprints: Mapping[str, str]  # of both dictionaries, if one of our tasks trained it
+    hub: Mapping[str, Any] | None  # the recipe of a hub model
+    task: str
+    text_stages: Mapping[str, Mapping[str, Any]]  # its "tokenizer" and "bpe" settings, if it has any
 
 
 def fingerprint(symbols: list[str]) -> str:
@@ -47,6 +50,9 @@ def inspect_checkpoint(path: str, overrides: Mapping[str, Any] | None = None) ->
         str(model.get("arch") or model.get("_name")),
         {side: len(state["model"][name]) for side, name in embeddings.items() if name in state["model"]},
         ours.get("dictionaries", {}),
+        ours.get("hub"),
+        str(task.get("_name") or task.get("task") or "translation"),
+        {stage: _text_stage(stage, config, task) for stage in ("tokenizer", "bpe")},
     )
 
 
@@ -74,3 +80,8 @@ def _as_mapping(config: Any) -> Mapping[str, Any]:
     if isinstance(config, argparse.Namespace):
         return vars(config)
     return config or {}
+
+
+def _text_stage(stage: str, config: Mapping[str, Any], flags: Mapping[str, Any]) -> Mapping[str, Any]:
+    settings = config.get(stage)
+    return {**flags, "_name": flags.get(stage)} if isinstance(settings, str | None) else _as_mapping(settings)

@@ -20,17 +20,9 @@ class Hypothesis(NamedTuple):
 class Beams:
     """A hypothesis whose total is -inf is dead: it only fills its place."""
 
-    def __init__(
-        self,
-        sentences: int,
-        width: int,
-        *,
-        start: int,
-        end: int,
-        options: SearchOptions,
-        device: torch.device,
-    ) -> None:
-        self.options, self.end = options, end
+    def __init__(self, sentences: int, width: int, *, start: int, ends: Tensor, options: SearchOptions) -> None:
+        """Any of `ends` finishes a hypothesis. The first is the one that is forced at a limit."""
+        self.options, self.ends, self.end, device = options, ends, int(ends[0]), ends.device
         self.sentences = list(range(sentences))  # which sentence each row is
         self.finished: list[list[Hypothesis]] = [[] for _ in range(sentences)]
         # Column 0 of both is the start.
@@ -51,7 +43,7 @@ class Beams:
         Returns which candidates go on and their parents, both (B, width).
         """
         possible = candidates.totals > -math.inf
-        ends = possible & (candidates.tokens == self.end)
+        ends = possible & (candidates.tokens[:, :, None] == self.ends).any(-1)
         self._finish(candidates, ends[:, :width])
         stops = ends | ~possible
         chosen = stops.to(torch.uint8).argsort(dim=1, stable=True)[:, :width]
@@ -84,7 +76,7 @@ class Beams:
             return
         parents = candidates.parents[rows, places]
         tokens = self.tokens[rows, parents].roll(-1, dims=1)
-        tokens[:, -1] = self.end
+        tokens[:, -1] = candidates.tokens[rows, places]
         totals = candidates.totals[rows, places]
         token_scores = self.running_totals[rows, parents].diff(dim=1, append=totals[:, None])
         if self.options.normalize_scores:

@@ -70,8 +70,9 @@ def wrong_languages(method: MethodOptions, layout: Layout, direction: Direction)
     codes = [code.strip() for code in method.contrast_langs.split(",")]
     if "src" in codes and not direction.source:
         raise InputError("--contrast-langs has src, but the source language is not known")
-    named = (layout.language(direction.source if code == "src" else code) for code in codes)
-    languages = [language for language in dict.fromkeys(named) if language != target]
+    codes = [direction.source if code == "src" else code for code in codes]
+    distinct = {layout.language(code): code for code in codes}
+    languages = [code for language, code in distinct.items() if language != target]
     total = method.source_contrast + method.language_contrast * len(languages)
     if total > 1 + 1e-9:
         raise InputError(
@@ -194,6 +195,7 @@ class Decoder:
                 options.min_len,
                 int(options.max_len_a * len(framed.source) + options.max_len_b),
             )
+            longest = max(longest, int(options.least_len_ratio * len(source)))
         room = min(
             model.backend.max_target_length - len(model.layout.frame(source, direction).start)
             for model in (*self.cast.members, *self.cast.amateurs, *self.cast.language_models)

@@ -2,24 +2,17 @@
 
 import logging
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any, Optional
 
 from fairseq_ext.backends.base import Weakening
 from fairseq_ext.errors import InputError
+from fairseq_ext.flags import flag, flag_name
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_BETA = 0.05
 AMATEUR_PLAUSIBILITY = 0.01
-
-
-def flag(default: Any, help: str) -> Any:
-    return field(default=default, metadata={"help": help})
-
-
-def flag_name(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 @dataclass
@@ -121,6 +114,7 @@ class SearchOptions:
     temperature: float = 1.0
     match_source_len: bool = False
     no_repeat_ngram_size: int = 0
+    least_len_ratio: float = 0  # ours: the limit is at least this many times the source's length
 
     def __post_init__(self) -> None:
         if self.beam_size < 1:

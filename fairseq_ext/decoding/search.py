@@ -24,6 +24,7 @@ EVERY = slice(None)
 class SpecialTokens(NamedTuple):
     pad: int | None
     unk: int | None
+    other_ends: Tokens = ()  # a language model stops at a line break too
 
 
 class Limits(NamedTuple):
@@ -46,13 +47,13 @@ class Search:
 
     def run(self) -> list[list[Hypothesis]]:
         """Each sentence's hypotheses, best first. There is always at least one."""
+        self.ends = torch.tensor([self.end, *self.special.other_ends], device=self.views.device)
         self.beams = Beams(
             len(self.limits),
             self.options.beam_size if self.strategy.needs_full_width else 1,
             start=self.views.start[0],
-            end=self.end,
+            ends=self.ends,
             options=self.options,
-            device=self.views.device,
         )
         for number in itertools.count():
             step = self._score(number)
@@ -113,7 +114,7 @@ class Search:
             scores.ban(EVERY, EVERY, self.special.pad)
         too_short = [row for row, limits in enumerate(self.limits) if number < limits.shortest]
         if too_short:
-            scores.ban(torch.tensor(too_short, device=self.views.device), EVERY, self.end)
+            scores.ban(torch.tensor(too_short, device=self.views.device)[:, None], EVERY, self.ends)
         if 0 < self.options.no_repeat_ngram_size <= number:
             scores.ban(*repeating_tokens(self.beams.tokens[:, :, 1:], self.options.no_repeat_ngram_size))
         return scores

@@ -83,6 +83,9 @@ class ConstraintStrategy(FairseqStrategy):
         for row, states in enumerate(self.strategy.constraint_states):
             if step.forced[row] is None:
                 self._allow_next_tokens(step, row, states)
+                unmet = [beam for beam, state in enumerate(states) if not state.finished]
+                for beam in unmet if len(beams.ends) > 1 else ():  # fairseq holds back only the first
+                    step.scores.ban(row, beam, beams.ends)
             elif step.forced[row] == beams.end and not any(
                 state.finished and live for state, live in zip(states, alive[row], strict=True)
             ):

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairseq_ext.backends.base import FULL_STRENGTH, Backend, Weakening, pad_rows
+from fairseq_ext.backends.base import FULL_STRENGTH, Backend, Weakening, flat_rows, pad_rows
 from fairseq_ext.decoding.rule import Logits, Term
 from fairseq_ext.errors import InputError, ModelError
 from fairseq_ext.text.layouts import Direction, Layout, ModelInput, Tokens
@@ -69,8 +69,7 @@ class _Rows:
         self.logits = self.session.step(tokens, parents).unflatten(0, (-1, self.views))
 
     def keep(self, sentences: Tensor) -> None:
-        views = torch.arange(self.views, device=sentences.device)
-        self.session.keep((sentences[:, None] * self.views + views).flatten())
+        self.session.keep(flat_rows(sentences, self.views))
 
     def _check_lengths(self, inputs: Sequence[ModelInput], rows: Sequence[Tokens]) -> None:
         backend = self.model.backend

@@ -4,6 +4,7 @@ A step of a small model is a few hundred short operations, which threads share b
 read the parent's weights without copying them.
 """
 
+import gc
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -16,7 +17,6 @@ from concurrent.futures.process import BrokenProcessPool
 
 import torch
 
-from fairseq_ext.backends.process import tune_for_decoding
 from fairseq_ext.decoding.beams import Hypothesis
 from fairseq_ext.decoding.decoder import Batch, Decoder
 from fairseq_ext.errors import ModelError
@@ -71,7 +71,7 @@ def _start_worker(decoder: Decoder) -> None:
     global _decoder
     _decoder = decoder
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
-    tune_for_decoding()
+    gc.freeze()  # the collector would copy every page of the parent that it visits
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and stops handing out work
     threading.Thread(target=_end_with_parent, daemon=True).start()
 

@@ -2,15 +2,17 @@
 
 import ast
 import logging
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.dataclass.configs import GenerationConfig
 from omegaconf import DictConfig
 
-from fairseq_ext.decoding.options import flag_name
 from fairseq_ext.errors import InputError
+from fairseq_ext.flags import flag_name
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +46,8 @@ class Command:
     overrides: dict[str, Any] = field(default_factory=dict)
     sharded_checkpoints: bool = False
     seed: int = 1
-    bf16: bool = False
+    dtype: torch.dtype = torch.float32  # to decode in
+    start: str | None = None  # the checkpoint that training starts from
     split: str = "test"
     shards: int = 1
     shard: int = 0
@@ -67,13 +70,26 @@ class Command:
             overrides=ast.literal_eval(root.common_eval.model_overrides),
             sharded_checkpoints=root.checkpoint.checkpoint_shard_count > 1,
             seed=root.common.seed,
-            bf16=bool(paths and root.common.bf16),
+            dtype=_precision(root.common) if paths else torch.float32,
+            start=None if paths else _first_checkpoint(root.checkpoint),
             split=root.dataset.gen_subset,
             shards=root.dataset.num_shards if paths else 1,
             shard=root.dataset.shard_id,
             tokenizer=root.tokenizer,
             bpe=root.bpe,
         )
+
+
+def _precision(flags: Any) -> torch.dtype:
+    return torch.bfloat16 if flags.bf16 else torch.float16 if flags.fp16 else torch.float32
+
+
+def _first_checkpoint(flags: Any) -> str | None:
+    """As fairseq's trainer finds it."""
+    if flags.restore_file != "checkpoint_last.pt":
+        return flags.restore_file if os.path.exists(flags.restore_file) else None
+    last = os.path.join(flags.save_dir, f"checkpoint_last{flags.checkpoint_suffix}.pt")
+    return last if os.path.exists(last) else flags.finetune_from_model
 
 
 def check_generation_flags(flags: Any, *, has_dataset: bool) -> None:

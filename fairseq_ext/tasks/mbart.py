@@ -6,8 +6,8 @@ from typing import Any, Optional
 from fairseq.tasks import register_task
 from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
 
-from fairseq_ext.decoding.options import flag
 from fairseq_ext.errors import InputError
+from fairseq_ext.flags import flag
 from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.tasks.bilingual import ExtTranslationConfig
 from fairseq_ext.text.layouts import Tag, TagLayout

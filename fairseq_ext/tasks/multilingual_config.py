@@ -12,8 +12,9 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks.translation_multi_simple_epoch import TranslationMultiSimpleEpochTask
 from omegaconf import II
 
-from fairseq_ext.decoding.options import MethodOptions, flag_name
+from fairseq_ext.decoding.options import MethodOptions
 from fairseq_ext.errors import InputError
+from fairseq_ext.flags import flag_name
 from fairseq_ext.tasks.validation import EVAL_FIELDS
 
 _PARSER = argparse.ArgumentParser(add_help=False, exit_on_error=False)

@@ -28,7 +28,7 @@ class Layout(Protocol):
         """What follows a translation. Its last token ends the search."""
 
     def language(self, code: str) -> str:
-        """This model's own code for a target language. Raises if it cannot be asked for that language."""
+        """What this model calls a target language. Raises if it cannot be asked for that language."""
 
 
 class Tag(Enum):

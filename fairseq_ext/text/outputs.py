@@ -1,7 +1,9 @@
 """Writes files and folders whole or not at all."""
 
+import atexit
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,6 +11,8 @@ from pathlib import Path
 from typing import TextIO
 
 from fairseq_ext.errors import InputError
+
+SCRATCH_PREFIX = "fairseq-ext-"
 
 
 def refuse_overwriting(output: str | Path, inputs: Iterable[str | Path | None]) -> None:
@@ -35,9 +39,9 @@ def atomic_file(path: str | Path) -> Iterator[Path]:
         raise InputError(f"the output {path} is a folder")
     target = Path(path).resolve()
     draft = _draft(target)
+    with _naming(path):
+        draft.touch()
     try:
-        with _naming(path):
-            draft.touch()
         if target.exists():
             shutil.copymode(target, draft)
         yield draft
@@ -62,6 +66,13 @@ def atomic_folder(path: str | Path) -> Iterator[Path]:
         draft.replace(target)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def scratch_folder() -> Path:
+    """A folder that is removed when the process ends."""
+    folder = tempfile.mkdtemp(prefix=SCRATCH_PREFIX)
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def _draft(target: Path) -> Path:

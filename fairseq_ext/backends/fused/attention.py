@@ -32,8 +32,11 @@ class Encoded(NamedTuple):
 class OwnMemory(Protocol):
     """Self-attention's keys and values. They are appended and never reordered."""
 
-    def append_sequence(self, length: int) -> None:
-        """Make room for more tokens of each row's only hypothesis."""
+    def begin_with(self, prefix: list[Tensor]) -> None:
+        """Start every row with the same tokens: for each layer, (tokens, 2, G, D)."""
+
+    def append_sequence(self, length: int, padding: Tensor | None) -> None:
+        """Make room for more tokens of each row's only hypothesis. Those marked (R, length) stay hidden."""
 
     def append_children(self, parents: Tensor) -> None:
         """Make room for a child of each of `parents` (R, W)."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,8 +11,9 @@ from fairseq_ext.backends.base import Weakening, pad_rows
 from fairseq_ext.backends.fused.attention import Encoded, OwnMemory, SourceMemory, attend, hiding
 from fairseq_ext.backends.fused.indexed import IndexedOwnMemory, IndexedSourceMemory
 from fairseq_ext.backends.fused.layers import Stack
-from fairseq_ext.backends.fused.linear import Linear
+from fairseq_ext.backends.fused.linear import Product
 from fairseq_ext.backends.fused.masked import MaskedOwnMemory, MaskedSourceMemory
+from fairseq_ext.backends.prefix import SharedPrefix
 from fairseq_ext.text.layouts import Tokens
 
 
@@ -19,29 +21,37 @@ def needs_static_shapes(device: torch.device) -> bool:
     return device.type != "cpu"
 
 
-class FusedBackend:
+class _Decoding:
     name = "fused"
 
-    def __init__(self, encoder: Stack, decoder: Stack, output: Linear) -> None:
-        self.encoder, self.decoder, self.output = encoder, decoder, output
+    def __init__(self, decoder: Stack, output: Product, limits: tuple[int, int]) -> None:
+        self.decoder, self.output = decoder, output
         self.device = decoder.embedding.words.device
         self.static_shapes = needs_static_shapes(self.device)
-        self.max_source_length = encoder.max_length
-        self.max_target_length = decoder.max_length
+        self.max_source_length, self.max_target_length = limits
 
     def check_weakening(self, weakening: Weakening) -> None:
-        weakening.check(layers=len(self.decoder.layers), cross_attention=True)
+        layers = self.decoder.layers
+        weakening.check(layers=len(layers), cross_attention=layers[0].cross_attention is not None)
+
+
+class FusedBackend(_Decoding):
+    """An encoder and a decoder."""
+
+    def __init__(self, encoder: Stack, decoder: Stack, output: Product, limits: tuple[int, int]) -> None:
+        super().__init__(decoder, output, limits)
+        self.encoder = encoder
 
     def encode(self, sources: Sequence[Tokens]) -> Encoded:
         tokens = pad_rows(sources, -1, self.device)
-        x = self.encoder.embedding(tokens.clamp(min=0), torch.arange(tokens.size(1), device=self.device))
+        positions = torch.arange(tokens.size(1), device=self.device)
+        x = self.encoder.embedding(tokens.clamp(min=0), positions)
         padding = hiding(tokens < 0, x.dtype)
-
-        def attend_self(queries: Tensor, keys_values: Tensor) -> Tensor:
-            return attend(queries, keys_values.unflatten(0, tokens.shape), padding[:, None, None])
-
+        bias = padding[:, None, None]
+        if self.encoder.relative_bias:
+            bias = bias + self.encoder.relative_bias(positions, positions)
         for layer in self.encoder.layers:
-            x = layer(x, attend_self)
+            x = layer(x, lambda queries, keys_values: attend(queries, keys_values.unflatten(0, tokens.shape), bias))
         x = self.encoder.finish(x)
         keys_values = [
             layer.project_source(x).view(*tokens.shape, 2, *layer.cross_attention.heads[1:])
@@ -53,42 +63,91 @@ class FusedBackend:
     def start(
         self, encoded: Encoded, sources: Tensor, tokens: Tensor, weakening: Weakening
     ) -> tuple["FusedSession", Tensor]:
-        session = FusedSession(self, encoded, sources, weakening)
-        return session, session.read(tokens)
+        memory = (MaskedSourceMemory if self.static_shapes else IndexedSourceMemory)(encoded, sources)
+        session = FusedSession(self, len(sources), weakening, memory)
+        return session, session.logits(session.read(tokens), tokens)
+
+
+class Prompts(NamedTuple):
+    prefix: list[Tensor]  # for each layer, the keys and values of what all share, (tokens, 2, G, D)
+    rests: Tensor  # (prompts, T), padded with -1
+
+
+class CausalBackend(_Decoding):
+    """A decoder alone, which reads its source as a prompt."""
+
+    def __init__(self, decoder: Stack, output: Product, limits: tuple[int, int]) -> None:
+        super().__init__(decoder, output, limits)
+        self.prefix = SharedPrefix(self._read_prefix)
+
+    def encode(self, sources: Sequence[Tokens]) -> Prompts:
+        shared, layers = self.prefix.of(sources)
+        rests = pad_rows([source[shared:] for source in sources], -1, self.device)
+        return Prompts([layer[:shared] for layer in layers or []], rests)
+
+    def start(
+        self, encoded: Prompts, sources: Tensor, tokens: Tensor, weakening: Weakening
+    ) -> tuple["FusedSession", Tensor]:
+        session = FusedSession(self, len(encoded.rests), weakening)
+        if encoded.prefix:
+            session.own.begin_with(encoded.prefix[: len(session.layers)])
+            session.position += len(encoded.prefix[0])
+        session.read(encoded.rests.clamp(min=0), padding=encoded.rests < 0)
+        session.keep(sources)
+        return session, session.logits(session.read(tokens), tokens)
+
+    def _read_prefix(self, tokens: Tokens) -> list[Tensor]:
+        positions = torch.arange(len(tokens), device=self.device)
+        x = self.decoder.embedding(torch.tensor([tokens], device=self.device), positions)
+        future, rotate = hiding(positions > positions[:, None], x.dtype), self.decoder.rotation(positions)
+        kept = []
+
+        def attend_and_keep(queries: Tensor, keys_values: Tensor) -> Tensor:
+            kept.append(keys_values.clone())
+            return attend(queries, keys_values[None], future)
+
+        for layer in self.decoder.layers:
+            x = layer(x, attend_and_keep, rotate=rotate)
+        return kept
 
 
 class FusedSession:
-    def __init__(self, backend: FusedBackend, encoded: Encoded, sources: Tensor, weakening: Weakening) -> None:
-        self.decoder, self.output = backend.decoder, backend.output
+    def __init__(self, backend: _Decoding, rows: int, weakening: Weakening, source: SourceMemory | None = None) -> None:
+        self.decoder, self.output, self.source = backend.decoder, backend.output, source
         self.layers = self.decoder.layers[: weakening.layers]
         self.attention_scale = weakening.attention_scale
-        heads = self.layers[0].self_attention.heads
-        own = MaskedOwnMemory if backend.static_shapes else IndexedOwnMemory
-        source = MaskedSourceMemory if backend.static_shapes else IndexedSourceMemory
-        self.own: OwnMemory = own(self.decoder.embedding.words, len(self.layers), len(sources), heads)
-        self.source: SourceMemory = source(encoded, sources)
-        self.position = torch.zeros(1, dtype=torch.long, device=sources.device)
+        memory = MaskedOwnMemory if backend.static_shapes else IndexedOwnMemory
+        heads, like = self.layers[0].self_attention.heads, self.decoder.embedding.words
+        self.own: OwnMemory = memory(like, len(self.layers), rows, heads, self.decoder.relative_bias)
+        self.position = torch.zeros(rows, 1, dtype=torch.long, device=backend.device)
 
-    def read(self, tokens: Tensor) -> Tensor:
-        """Extend each row's only hypothesis by several tokens. (R, T) -> logits (R, T, V)."""
+    def read(self, tokens: Tensor, padding: Tensor | None = None) -> Tensor:
+        """Extend each row's only hypothesis by (R, T) tokens, of which the last may be padding."""
         length = tokens.size(1)
-        self.own.append_sequence(length)
-        logits = self._forward(tokens, self.position + torch.arange(length, device=tokens.device))
-        self.position += length
-        return logits
+        self.own.append_sequence(length, padding)
+        x = self._forward(tokens, self.position + torch.arange(length, device=tokens.device))
+        self.position += length if padding is None else (~padding).sum(1, keepdim=True)
+        return x
 
     def step(self, tokens: Tensor, parents: Tensor) -> Tensor:
         self.own.append_children(parents)
-        logits = self._forward(tokens, self.position)
+        x = self._forward(tokens, self.position)
         self.position += 1
-        return logits
+        return self.logits(x, tokens)
 
     def keep(self, rows: Tensor) -> None:
+        self.position = self.position[rows]
         self.own.keep(rows)
-        self.source.keep(rows)
+        if self.source:
+            self.source.keep(rows)
+
+    def logits(self, x: Tensor, tokens: Tensor) -> Tensor:
+        return self.output(self.decoder.finish(x)).view(*tokens.shape, -1)
 
     def _forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
         x = self.decoder.embedding(tokens, positions)
+        rotate = self.decoder.rotation(positions.expand_as(tokens))
         for index, layer in enumerate(self.layers):
-            x = layer(x, partial(self.own.attend, index), partial(self.source.attend, index), self.attention_scale)
-        return self.output(self.decoder.finish(x)).view(*tokens.shape, -1)
+            attend_source = partial(self.source.attend, index) if self.source else None
+            x = layer(x, partial(self.own.attend, index), attend_source, self.attention_scale, rotate)
+        return x

@@ -60,8 +60,9 @@ def obstacle(model: Any) -> str | None:
 
 @torch.no_grad()
 def fuse(model: Any) -> FusedBackend:
-    projection = model.decoder.output_projection
-    return FusedBackend(_stack(model.encoder), _stack(model.decoder), Linear(projection.weight, projection.bias))
+    limits = model.encoder.max_positions(), model.decoder.max_positions()
+    output = Linear.joined([model.decoder.output_projection])
+    return FusedBackend(_stack(model.encoder), _stack(model.decoder), output, limits)
 
 
 def _stack(stack: Any) -> Stack:
@@ -72,7 +73,6 @@ def _stack(stack: Any) -> Stack:
         # Iterating over a LayerDrop list directly would draw random numbers.
         [_layer(layer) for layer in stack.layers.children()],
         stack.layer_norm and layer_norm(stack.layer_norm),
-        stack.max_positions(),
     )
 
 
@@ -86,8 +86,8 @@ def _positions(stack: Any, words: Tensor) -> Tensor | None:
 
 
 def _layer(layer: Any) -> Layer:
-    expand = Linear(*_weights(layer.fc1), ACTIVATIONS[layer.activation_fn])
-    feed_forward = FeedForward(layer_norm(layer.final_layer_norm), expand, Linear(*_weights(layer.fc2)))
+    expand = Linear.joined([layer.fc1], activation=ACTIVATIONS[layer.activation_fn])
+    feed_forward = FeedForward(layer_norm(layer.final_layer_norm), expand, Linear.joined([layer.fc2]))
     own, cross = layer.self_attn, getattr(layer, "encoder_attn", None)
     self_attention = _attention(own, layer.self_attn_layer_norm, own.k_proj, own.v_proj)
     if cross is None:
@@ -97,16 +97,11 @@ def _layer(layer: Any) -> Layer:
         self_attention,
         feed_forward,
         _attention(cross, layer.encoder_attn_layer_norm),
-        Linear.joined([_weights(cross.k_proj), _weights(cross.v_proj)]),
+        Linear.joined([cross.k_proj, cross.v_proj]),
     )
 
 
 def _attention(module: Any, norm: nn.LayerNorm, *beside_queries: nn.Linear) -> Attention:
-    queries = (module.q_proj.weight * module.scaling, module.q_proj.bias * module.scaling)
-    project = Linear.joined([queries, *map(_weights, beside_queries)])
-    output = Linear(*_weights(module.out_proj))
-    return Attention(layer_norm(norm), project, output, Heads(module.num_heads, module.num_heads, module.head_dim))
-
-
-def _weights(module: nn.Linear) -> tuple[Tensor, Tensor | None]:
-    return module.weight, module.bias
+    project = Linear.joined([module.q_proj, *beside_queries], module.scaling)
+    heads = Heads(module.num_heads, module.num_heads, module.head_dim)
+    return Attention(layer_norm(norm), project, Linear.joined([module.out_proj]), heads)

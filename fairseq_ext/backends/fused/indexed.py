@@ -8,9 +8,11 @@ times as fast as batched products of this size.
 import warnings
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fairseq_ext.backends.fused.attention import Encoded, Heads, attend, hiding, short_softmax
+from fairseq_ext.backends.fused.positions import RelativeBias
 
 FIRST_CAPACITY = 256  # tokens for each row; memory that is never written is never committed
 MANY_QUERIES = 16  # above this many for one source, copying its keys for a dense product pays
@@ -48,35 +50,63 @@ class Reads:
 
 
 class IndexedOwnMemory:
-    def __init__(self, like: Tensor, layers: int, rows: int, heads: Heads) -> None:
-        self.heads = heads
+    def __init__(self, like: Tensor, layers: int, rows: int, heads: Heads, relative: RelativeBias | None) -> None:
+        self.heads, self.relative = heads, relative
         self.tables = [torch.empty(0, 2, heads.keys, heads.width)] * layers
         self.ancestors = torch.empty(rows, 1, 0, dtype=torch.long)  # (R, W, T)
+        self.padding: Tensor | None = None  # a bias over the first ancestors, (R, some)
         self.new = slice(0, 0)
         self.reads: Reads | None = None
 
-    def append_sequence(self, length: int) -> None:
+    def begin_with(self, prefix: list[Tensor]) -> None:
+        shared = self._claim(len(prefix[0]))
+        self.ancestors = shared.expand(len(self.ancestors), 1, -1)
+        for table, keys_values in zip(self.tables, prefix, strict=True):
+            table[self.new] = keys_values
+
+    def append_sequence(self, length: int, padding: Tensor | None) -> None:
         rows, _, earlier = self.ancestors.shape
         new = self._claim(rows * length).view(rows, 1, length)
         self.ancestors = torch.cat([self.ancestors, new], dim=2)
-        future = torch.arange(earlier + length) > torch.arange(earlier, earlier + length)[:, None]
-        self.reads, self.future = None, hiding(future, torch.float32)
+        if padding is not None:
+            self.padding = F.pad(hiding(padding, torch.float32), (earlier, 0))
+        keys = torch.arange(earlier + length)
+        bias = self._bias(keys[earlier:])
+        if length == 1:
+            self._plan_reads(bias)
+        else:
+            future = hiding(keys > keys[earlier:, None], torch.float32)
+            self.reads, self.bias = None, future if bias is None else bias + future
 
     def append_children(self, parents: Tensor) -> None:
         new = self._claim(parents.numel()).view(*parents.shape, 1)
         inherited = self.ancestors.gather(1, parents[:, :, None].expand(-1, -1, self.ancestors.size(2)))
         self.ancestors = torch.cat([inherited, new], dim=2)
-        self.reads = Reads(self.ancestors.flatten(0, 1), None, self.heads, len(self.tables[0]))
+        self._plan_reads(self._bias(torch.tensor([inherited.size(2)])))
 
     def attend(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
         table = self.tables[layer]
         table[self.new] = keys_values
         if self.reads:
             return self.reads.attend(queries, table)
-        return attend(queries.float(), table[self.ancestors[:, 0]], self.future).to(queries.dtype)
+        return attend(queries.float(), table[self.ancestors[:, 0]], self.bias).to(queries.dtype)
 
     def keep(self, rows: Tensor) -> None:
         self.ancestors = self.ancestors[rows]
+        self.padding = None if self.padding is None else self.padding[rows]
+
+    def _bias(self, positions: Tensor) -> Tensor | None:
+        """For queries at these positions, in a shape that broadcasts to (R, H, Q, T)."""
+        length = self.ancestors.size(2)
+        if self.relative:
+            return self.relative(positions, torch.arange(length))[None].float()
+        return None if self.padding is None else F.pad(self.padding, (0, length - self.padding.size(1)))[:, None, None]
+
+    def _plan_reads(self, bias: Tensor | None) -> None:
+        rows, width, _ = self.ancestors.shape
+        if bias is not None:
+            bias = bias[:, :, 0].expand(rows, -1, -1).repeat_interleave(width, dim=0)
+        self.reads = Reads(self.ancestors.flatten(0, 1), bias, self.heads, len(self.tables[0]))
 
     def _claim(self, count: int) -> Tensor:
         if self.new.stop + count > len(self.tables[0]):

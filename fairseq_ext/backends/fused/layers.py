@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fairseq_ext.backends.fused.attention import Heads
-from fairseq_ext.backends.fused.linear import Linear
+from fairseq_ext.backends.fused.linear import Product
+from fairseq_ext.backends.fused.positions import RelativeBias, Rotary
 
 Transform = Callable[[Tensor], Tensor]
 
@@ -18,19 +19,21 @@ class Attention:
     """Self-attention's `project` gives q, k and v; cross-attention's gives only q. Either scales q."""
 
     norm: Transform
-    project: Linear
-    output: Linear
+    project: Product
+    output: Product
     heads: Heads
+    head_norm: Transform | None = None  # of each head of the queries and keys
 
 
 @dataclass(frozen=True)
 class FeedForward:
     norm: Transform
-    expand: Linear
-    contract: Linear
+    expand: Product
+    contract: Product
+    gate: Product | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.contract(self.expand(x))
+        return self.contract(self.expand(x).mul_(self.gate(x)) if self.gate else self.expand(x))
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Layer:
     self_attention: Attention
     feed_forward: FeedForward
     cross_attention: Attention | None = None
-    project_source: Linear | None = None  # the encoder's output -> cross-attention's keys and values
+    project_source: Product | None = None  # the encoder's output -> cross-attention's keys and values
 
     def __call__(
         self,
@@ -47,10 +50,14 @@ class Layer:
         attend_self: Callable[[Tensor, Tensor], Tensor],
         attend_source: Transform | None = None,
         source_scale: float = 1.0,
+        rotate: Callable[[Tensor], None] | None = None,
     ) -> Tensor:
         own, cross, block = self.self_attention, self.cross_attention, self.feed_forward
-        mixed = attend_self(*own.heads.split(own.project(self._enter(x, own.norm))))
-        x = self._leave(x, own.output(mixed), own.norm)
+        projected = own.project(self._enter(x, own.norm))
+        if rotate:
+            queries_keys = projected.view(len(x), -1, own.heads.width)[:, : -own.heads.keys]
+            rotate(queries_keys.copy_(own.head_norm(queries_keys)) if own.head_norm else queries_keys)
+        x = self._leave(x, own.output(attend_self(*own.heads.split(projected))), own.norm)
         if cross and attend_source and source_scale:
             queries = cross.project(self._enter(x, cross.norm)).view(len(x), cross.heads.queries, -1)
             added = cross.output(attend_source(queries))
@@ -69,9 +76,9 @@ class Layer:
 @dataclass(frozen=True)
 class Embedding:
     words: Tensor
-    scale: float
-    positions: Tensor | None  # row 0 is the first position
-    norm: Transform | None
+    scale: float = 1
+    positions: Tensor | None = None  # row 0 is the first position
+    norm: Transform | None = None
 
     def __call__(self, tokens: Tensor, positions: Tensor) -> Tensor:
         """(R, Q) and positions that broadcast to it -> (R * Q, width)."""
@@ -87,7 +94,11 @@ class Stack:
     embedding: Embedding
     layers: list[Layer]
     final_norm: Transform | None
-    max_length: int
+    relative_bias: RelativeBias | None = None
+    rotary: Rotary | None = None
+
+    def rotation(self, positions: Tensor) -> Callable[[Tensor], None] | None:
+        return self.rotary.at(positions, self.embedding.words.dtype) if self.rotary else None
 
     def finish(self, x: Tensor) -> Tensor:
         return self.final_norm(x) if self.final_norm else x

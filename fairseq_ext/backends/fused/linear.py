@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -19,7 +20,7 @@ TYPICAL_ROWS = 160  # oneDNN chooses a layout for a row count: 32 sentences with
 
 
 class Linear:
-    """`activation(x Wᵀ + b)`, or `x Wᵀ + b + residual`, for x of shape (N, inputs)."""
+    """`activation(x Wᵀ + b)` for x of shape (N, inputs)."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> None:
         weight = weight.detach()
@@ -29,17 +30,35 @@ class Linear:
         self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS) if self.packed else weight
 
     @classmethod
-    def joined(cls, parts: Sequence[tuple[Tensor, Tensor | None]]) -> "Linear":
-        """One product that gives the outputs of several (weight, bias) pairs side by side."""
-        biases = [weight.new_zeros(len(weight)) if bias is None else bias for weight, bias in parts]
-        has_bias = any(bias is not None for _, bias in parts)
-        return cls(torch.cat([weight for weight, _ in parts]), torch.cat(biases) if has_bias else None)
+    def joined(cls, modules: Sequence[Any], first_scale: float = 1, activation: str = "none") -> "Linear":
+        """One product that gives the outputs of several `nn.Linear` side by side, the first one scaled."""
+        if len(modules) == 1 and first_scale == 1:
+            return cls(modules[0].weight, modules[0].bias, activation)
+        weight = torch.cat([module.weight for module in modules])
+        bias = torch.cat([m.weight.new_zeros(len(m.weight)) if m.bias is None else m.bias for m in modules])
+        for tensor in (weight, bias):
+            tensor[: len(modules[0].weight)] *= first_scale
+        return cls(weight, bias if bias.any() else None, activation)
 
     def __call__(self, x: Tensor) -> Tensor:
         if self.packed:
             product = torch.ops.mkldnn._linear_pointwise.default
             return product(x, self.weight, self.bias, self.operation, [], self.algorithm)
         return self.activate(F.linear(x, self.weight, self.bias))
+
+
+class AdaptedLinear:
+    """A shared product with a low-rank term of its own: LoRA, not merged."""
+
+    def __init__(self, base: Linear, down: Tensor, up: Tensor, activation: str) -> None:
+        self.base, self.down, self.up = base, Linear(down), up.T.contiguous()
+        self.activate = ACTIVATIONS[activation][0]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.activate(self.base(x).addmm_(self.down(x), self.up))
+
+
+Product = Linear | AdaptedLinear
 
 
 @functools.cache

@@ -9,27 +9,36 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.backends.fused.attention import Encoded, Heads, attend, hiding
+from fairseq_ext.backends.fused.positions import RelativeBias
 
 WINDOW_STRIDE = 32
 
 
 class MaskedOwnMemory:
-    def __init__(self, like: Tensor, layers: int, rows: int, heads: Heads) -> None:
+    def __init__(self, like: Tensor, layers: int, rows: int, heads: Heads, relative: RelativeBias | None) -> None:
         self.keys_values = like.new_zeros(layers, rows, 2, heads.keys, 0, heads.width)
         self.ancestry = like.new_zeros(rows, 1, 0)  # a bias, (R, W, window)
-        self.used = 0
+        self.relative = relative
+        self.positions = like.new_zeros(0, dtype=torch.long)  # of each slot's token
+        self.used = self.length = 0
 
-    def append_sequence(self, length: int) -> None:
+    def begin_with(self, prefix: list[Tensor]) -> None:
+        self.append_sequence(len(prefix[0]), None)
+        self.keys_values[..., : self.used, :] = torch.stack(prefix).movedim(1, 3)[:, None]
+
+    def append_sequence(self, length: int, padding: Tensor | None) -> None:
         self._claim(length)
-        self.ancestry.index_fill_(2, self.slots, 0)
+        self.ancestry[:, 0, self.slots] = 0 if padding is None else hiding(padding, self.ancestry.dtype)
         future = torch.arange(self.ancestry.size(2), device=self.slots.device) > self.slots[:, None]
-        self.bias = (self.ancestry + hiding(future, self.ancestry.dtype))[:, None]
+        self._set_bias(self.ancestry + hiding(future, self.ancestry.dtype), self.slots - self.slots[0] + self.length)
+        self.length += length
 
     def append_children(self, parents: Tensor) -> None:
         self._claim(parents.size(1))
         self.ancestry = self.ancestry.gather(1, parents[:, :, None].expand(-1, -1, self.ancestry.size(2)))
         self.ancestry.scatter_(2, self.slots[None, :, None].expand(len(parents), -1, -1), 0)
-        self.bias = self.ancestry[:, None]
+        self._set_bias(self.ancestry, torch.full_like(self.slots, self.length))
+        self.length += 1
 
     def attend(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
         window = self.keys_values[layer].movedim(3, 1)[:, : self.ancestry.size(2)]
@@ -39,6 +48,12 @@ class MaskedOwnMemory:
     def keep(self, rows: Tensor) -> None:
         self.keys_values, self.ancestry = self.keys_values[:, rows], self.ancestry[rows]
 
+    def _set_bias(self, visible: Tensor, positions: Tensor) -> None:
+        self.bias = visible[:, None]
+        if self.relative:
+            self.positions[self.slots] = positions
+            self.bias = self.bias + self.relative(positions, self.positions)
+
     def _claim(self, count: int) -> None:
         self.slots = torch.arange(self.used, self.used + count, device=self.ancestry.device)
         self.used += count
@@ -47,6 +62,7 @@ class MaskedOwnMemory:
         if window > capacity:  # with zeros: hidden slots still enter the products, and must not be NaN
             self.keys_values = torch.nn.functional.pad(self.keys_values, (0, 0, 0, max(window - capacity, capacity)))
         if window > self.ancestry.size(2):
+            self.positions = torch.nn.functional.pad(self.positions, (0, window - len(self.positions)))
             self.ancestry = torch.nn.functional.pad(
                 self.ancestry, (0, window - self.ancestry.size(2)), value=-torch.inf
             )

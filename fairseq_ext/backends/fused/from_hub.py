@@ -1,0 +1,186 @@
+"""Reads a transformers model into the fused backend: BART's relatives, T5, and Llama's relatives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fairseq_ext.backends.fused.attention import Heads
+from fairseq_ext.backends.fused.backend import CausalBackend, FusedBackend
+from fairseq_ext.backends.fused.layers import Attention, Embedding, FeedForward, Layer, Stack, Transform, layer_norm
+from fairseq_ext.backends.fused.linear import AdaptedLinear, Linear, Product
+from fairseq_ext.backends.fused.positions import RelativeBias, Rotary
+
+ACTIVATIONS = {
+    "relu": "relu",
+    "gelu": "gelu",
+    "silu": "silu",
+    "swish": "silu",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+}
+PRE_NORM = {"m2m_100": True, "mbart": True, "marian": False, "bart": False}
+T5_TYPES = ("t5", "mt5")
+LLAMA_TYPES = ("llama", "mistral", "qwen2", "qwen3")
+FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")  # the others change with the length
+
+
+def obstacle(network: Any) -> str | None:
+    """Why the model cannot be fused, if it cannot."""
+    config = network.config
+    if config.model_type not in (*PRE_NORM, *T5_TYPES, *LLAMA_TYPES):
+        return f"it is a {config.model_type}"
+    if _activation(config) not in ACTIVATIONS:
+        return "of its activation function"
+    if config.model_type in LLAMA_TYPES and getattr(config, "sliding_window", None):
+        return "its attention has a sliding window"
+    if config.model_type in LLAMA_TYPES and network.model.rotary_emb.rope_type not in FIXED_ROTATIONS:
+        return "its rotations change with the length"
+    if any(hasattr(m, "base_layer") and not isinstance(m.base_layer, nn.Linear) for m in network.modules()):
+        return "its adapter changes more than linear layers"
+    if hasattr(network.lm_head, "base_layer"):
+        return "its adapter changes the output layer"
+    return None
+
+
+class Fuser:
+    """One for all members, so that adapters on one base share its packed weights too."""
+
+    def __init__(self) -> None:
+        self._packed: dict[tuple[Any, ...], Linear] = {}
+
+    @torch.no_grad()
+    def fuse(self, network: Any, words: int, limits: tuple[int, int]) -> FusedBackend | CausalBackend:
+        config, head = network.config, network.lm_head.weight
+        self.activation = ACTIVATIONS[_activation(config)]
+        if (id(head), words) not in self._packed:
+            scale = config.d_model**-0.5 if getattr(config, "scale_decoder_outputs", False) else 1
+            bias = network.final_logits_bias[0, :words] if hasattr(network, "final_logits_bias") else None
+            self._packed[id(head), words] = Linear(head[:words] if scale == 1 else head[:words] * scale, bias)
+        output = self._packed[id(head), words]
+        if config.model_type in LLAMA_TYPES:
+            return CausalBackend(self._llama(network.model), output, limits)
+        read = self._t5 if config.model_type in T5_TYPES else self._bart
+        return FusedBackend(read(network.get_encoder()), read(network.get_decoder()), output, limits)
+
+    def _bart(self, stack: Any) -> Stack:
+        def layer(block: Any) -> Layer:
+            expand, contract = self._product([block.fc1], activation=self.activation), self._product([block.fc2])
+            own, cross = block.self_attn, getattr(block, "encoder_attn", None)
+            heads = Heads(own.num_heads, own.num_heads, own.head_dim)
+            norm = layer_norm(block.self_attn_layer_norm)
+            return Layer(
+                PRE_NORM[stack.config.model_type],
+                self._attention(norm, [own.q_proj, own.k_proj, own.v_proj], own.out_proj, heads, own.scaling),
+                FeedForward(layer_norm(block.final_layer_norm), expand, contract),
+                cross
+                and self._attention(
+                    layer_norm(block.encoder_attn_layer_norm), [cross.q_proj], cross.out_proj, heads, cross.scaling
+                ),
+                cross and self._product([cross.k_proj, cross.v_proj]),
+            )
+
+        words, positions = stack.embed_tokens, stack.embed_positions
+        table = positions.weights if hasattr(positions, "weights") else positions.weight
+        scale = getattr(words, "embed_scale", None) or stack.embed_scale
+        first_norm, last_norm = (
+            layer_norm(getattr(stack, name)) if hasattr(stack, name) else None
+            for name in ("layernorm_embedding", "layer_norm")
+        )
+        table = table.detach()[getattr(positions, "offset", 0) :].to(words.weight)
+        return Stack(Embedding(words.weight.detach(), scale, table, first_norm), [*map(layer, stack.layers)], last_norm)
+
+    def _t5(self, stack: Any) -> Stack:
+        config = stack.config
+        heads = Heads(config.num_heads, config.num_heads, config.d_kv)
+
+        def layer(block: Any) -> Layer:
+            first, *middle, last = block.layer
+            own, dense = first.SelfAttention, last.DenseReluDense
+            expand = self._product([dense.wi_0 if config.is_gated_act else dense.wi], activation=self.activation)
+            gate = self._product([dense.wi_1]) if config.is_gated_act else None
+            cross = middle[0].EncDecAttention if middle else None
+            return Layer(
+                True,
+                self._attention(_rms_norm(first.layer_norm), [own.q, own.k, own.v], own.o, heads, 1),
+                FeedForward(_rms_norm(last.layer_norm), expand, self._product([dense.wo]), gate),
+                cross and self._attention(_rms_norm(middle[0].layer_norm), [cross.q], cross.o, heads, 1),
+                cross and self._product([cross.k, cross.v]),
+            )
+
+        reach = config.relative_attention_max_distance
+        biases = stack.block[0].layer[0].SelfAttention.compute_bias(reach + 1, 2 * reach + 1)
+        return Stack(
+            Embedding(stack.embed_tokens.weight.detach()),
+            [*map(layer, stack.block)],
+            _rms_norm(stack.final_layer_norm),
+            relative_bias=RelativeBias(biases[0, :, reach].contiguous()),
+        )
+
+    def _llama(self, stack: Any) -> Stack:
+        def layer(block: Any) -> Layer:
+            own, dense = block.self_attn, block.mlp
+            heads = Heads(stack.config.num_attention_heads, stack.config.num_key_value_heads, own.head_dim)
+            head_norm = _head_norm(own, heads) if hasattr(own, "q_norm") else None
+            norm, parts = _rms_norm(block.input_layernorm), [own.q_proj, own.k_proj, own.v_proj]
+            expand = self._product([dense.gate_proj], activation=self.activation)
+            contract, gate = self._product([dense.down_proj]), self._product([dense.up_proj])
+            return Layer(
+                True,
+                self._attention(norm, parts, own.o_proj, heads, 1 if head_norm else own.scaling, head_norm),
+                FeedForward(_rms_norm(block.post_attention_layernorm), expand, contract, gate),
+            )
+
+        # Casting the model may have rounded its own copy of the frequencies.
+        exact = type(stack.rotary_emb)(stack.config)
+        rotary = Rotary(exact.inv_freq.to(stack.embed_tokens.weight.device), exact.attention_scaling)
+        embedding = Embedding(stack.embed_tokens.weight.detach())
+        return Stack(embedding, [*map(layer, stack.layers)], _rms_norm(stack.norm), rotary=rotary)
+
+    def _attention(
+        self, norm: Transform, parts: list[Any], output: Any, heads: Heads, scale: float, head_norm: Any = None
+    ) -> Attention:
+        return Attention(norm, self._product(parts, scale), self._product([output]), heads, head_norm)
+
+    def _product(self, modules: Sequence[Any], first_scale: float = 1, activation: str = "none") -> Product:
+        """The modules' outputs side by side, with any adapters."""
+        bases = [getattr(module, "base_layer", module) for module in modules]
+        adapted = any(module is not base for module, base in zip(modules, bases, strict=True))
+        fused_activation = "none" if adapted else activation
+        key = (fused_activation, *(id(base.weight) for base in bases))
+        if key not in self._packed:
+            self._packed[key] = Linear.joined(bases, first_scale, fused_activation)
+        if not adapted:
+            return self._packed[key]
+        downs, ups = zip(*map(_adapter, modules), strict=True)
+        return AdaptedLinear(
+            self._packed[key], torch.cat(downs), torch.block_diag(ups[0] * first_scale, *ups[1:]), activation
+        )
+
+
+def _adapter(module: Any) -> tuple[Tensor, Tensor]:
+    """Its matrices (rank, inputs) and (outputs, rank). A module without an adapter has rank 0."""
+    if not hasattr(module, "base_layer"):
+        return module.weight[:0], module.weight[:, :0]
+    down, up = module.lora_A["default"].weight, module.lora_B["default"].weight * module.scaling["default"]
+    return down.to(module.base_layer.weight), up.to(module.base_layer.weight)
+
+
+def _rms_norm(module: Any) -> Transform:
+    weight, eps = module.weight.detach(), module.variance_epsilon
+    return lambda x: torch.rms_norm(x, weight.shape, weight, eps)
+
+
+def _head_norm(attention: Any, heads: Heads) -> Transform:
+    queries = (attention.q_norm.weight * attention.scaling).expand(heads.queries, -1)
+    weights, eps = (
+        torch.cat([queries, attention.k_norm.weight.expand(heads.keys, -1)]),
+        attention.q_norm.variance_epsilon,
+    )
+    return lambda x: torch.rms_norm(x, (heads.width,), None, eps).mul_(weights)
+
+
+def _activation(config: Any) -> str:
+    names = ("dense_act_fn", "activation_function", "hidden_act")
+    return next(getattr(config, name) for name in names if hasattr(config, name))

@@ -1,0 +1,66 @@
+"""Each family's tags and special tokens, as its tokenizer in transformers places them."""
+
+import transformers
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.hub.prompt_layouts import CausalLayout, InstructionLayout
+from fairseq_ext.hub.tokenizer import HubTokenizer
+from fairseq_ext.text.languages import match_language
+from fairseq_ext.text.layouts import Direction, Layout, Tag, TagLayout, Template
+from fairseq_ext.text.prompts import Prompt
+
+T5_TEMPLATE = "translate {source_lang} to {target_lang}: {source}"
+
+
+def layout_of(tokenizer: HubTokenizer, prompt: Prompt, direction: Direction) -> Layout:
+    if tokenizer.is_causal:
+        return CausalLayout(tokenizer, prompt, direction)
+    name, config = tokenizer.origin.name, tokenizer.config
+    if prompt.examples:
+        raise InputError(f"--prompt-examples is for decoder-only models, and {name} has an encoder")
+    if tokenizer.tags or tokenizer.has_two_sides:
+        if prompt.template:
+            raise InputError(f"{name} takes language tags, not a --prompt-template")
+        _check_fixed_pair(tokenizer, direction)
+        return TagLayout(*_tag_places(tokenizer), (tokenizer.eos,), tokenizer.tags, tokenizer.tags)
+    start = (_decoder_start(tokenizer), *tokenizer.around_text()[0])
+    return InstructionLayout(
+        tokenizer, prompt.template or (T5_TEMPLATE if "t5" in config.model_type else "{source}"), start
+    )
+
+
+def _tag_places(tokenizer: HubTokenizer) -> tuple[Template, Template, Template]:
+    """What goes before the source, what goes after it, and what the decoder starts with."""
+    eos = tokenizer.eos
+    if isinstance(tokenizer.inner, transformers.MBartTokenizer):
+        return (), (eos, Tag.SOURCE), (Tag.TARGET,)
+    start = _decoder_start(tokenizer)
+    if tokenizer.has_two_sides or tokenizer.is_small100:
+        return (Tag.TARGET,) if tokenizer.tags else (), (eos,), (start,)
+    if getattr(tokenizer.inner, "legacy_behaviour", False):  # NLLB as it was first converted
+        return (), (eos, Tag.SOURCE), (start, Tag.TARGET)
+    return (Tag.SOURCE,), (eos,), (start, Tag.TARGET)  # M2M-100, NLLB and mBART-50
+
+
+def _decoder_start(tokenizer: HubTokenizer) -> int:
+    start = getattr(tokenizer.config, "decoder_start_token_id", None)
+    if start is None:
+        return tokenizer.pad if "t5" in tokenizer.config.model_type else tokenizer.eos
+    return start
+
+
+def _check_fixed_pair(tokenizer: HubTokenizer, direction: Direction) -> None:
+    """A bilingual Marian model would translate into its own language whatever was asked for."""
+    own = getattr(tokenizer.inner, "target_lang", None)
+    if not tokenizer.tags and own and len(own) == 2:  # longer codes may name a group of languages
+        match_language(direction.target, [own])
+
+
+def length_limits(tokenizer: HubTokenizer) -> tuple[int, int]:
+    """The most tokens of a framed source and of a translation."""
+    config = tokenizer.config.get_text_config() if tokenizer.is_causal else tokenizer.config
+    positions = getattr(config, "max_position_embeddings", None) or getattr(config, "n_positions", None)
+    if not tokenizer.is_causal:
+        return positions or 512, positions or 512
+    target = min((positions or 4096) // 2, 1024)
+    return min((positions or 4096) - target, 8192), target

@@ -1,0 +1,61 @@
+"""Loads transformers models. Those that only add an adapter share their base's weights."""
+
+import copy
+from typing import Any
+
+import torch
+import transformers
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.hub.origin import Origin
+from fairseq_ext.hub.recipe import Lora, Recipe
+from fairseq_ext.hub.tokenizer import loading, tokenizer_of
+
+
+class Networks:
+    def __init__(self, dtype: torch.dtype = torch.float32) -> None:
+        self.dtype = dtype
+        self._bases: dict[Origin, Any] = {}
+
+    def build(self, recipe: Recipe) -> Any:
+        if recipe.own_weights:
+            return self._load(recipe.origin)
+        if recipe.origin not in self._bases:
+            self._bases[recipe.origin] = self._load(recipe.origin).requires_grad_(False)
+        base = self._bases[recipe.origin]
+        # New modules over the same parameters.
+        network = copy.deepcopy(base, {id(parameter): parameter for parameter in base.parameters()})
+        return _with_adapter(network, recipe.lora) if recipe.lora else network
+
+    def _load(self, origin: Origin) -> Any:
+        kind: Any = (
+            transformers.AutoModelForCausalLM if tokenizer_of(origin).is_causal else transformers.AutoModelForSeq2SeqLM
+        )
+        with loading(origin):
+            network, report = kind.from_pretrained(
+                origin.weights(), dtype=self.dtype, trust_remote_code=False, output_loading_info=True
+            )
+        if report["missing_keys"]:  # transformers would go on with random ones
+            raise InputError(f"{origin.name} lacks weights, such as {sorted(report['missing_keys'])[0]}")
+        return network
+
+
+def peft_config(lora: Lora, *, causal: bool) -> Any:
+    import peft  # slow to import, and most models have no adapter
+
+    return peft.LoraConfig(
+        task_type="CAUSAL_LM" if causal else "SEQ_2_SEQ_LM",
+        r=lora.rank,
+        lora_alpha=lora.alpha,  # type: ignore[arg-type]
+        lora_dropout=lora.dropout,
+        target_modules=lora.targets if isinstance(lora.targets, str) else list(lora.targets),
+    )
+
+
+def _with_adapter(network: Any, lora: Lora) -> Any:
+    import peft
+
+    try:
+        return peft.inject_adapter_in_model(peft_config(lora, causal=not network.config.is_encoder_decoder), network)
+    except ValueError as error:
+        raise InputError(f"--lora-targets: {error}") from None

@@ -1,0 +1,88 @@
+"""Where a model's files are, pinned so that they cannot change unnoticed. They are never copied."""
+
+import functools
+import hashlib
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import huggingface_hub
+from tqdm import tqdm
+
+from fairseq_ext.errors import InputError
+
+SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.jinja"]  # no code
+OTHER_FORMATS = ["*/*", "consolidated*"]
+WEIGHT_FILES = ["*.safetensors", "*_model*.bin"]  # by preference; torch reads the second with weights_only
+SAMPLES, SAMPLE_BYTES = 64, 4096
+
+
+class Origin(NamedTuple):
+    name: str  # on the hub, or an absolute path
+    revision: str  # a commit, or a digest of a folder's weights
+
+    @staticmethod
+    def pin(name: str, revision: str | None = None) -> "Origin":
+        if not os.path.isdir(name):
+            return Origin(name, _download(name, revision, SMALL_FILES).name)
+        if revision:
+            raise InputError(f"--revision is for models on the hub, and {name} is a folder")
+        if not any(Path(name).glob("*config.json")):
+            raise InputError(f"the folder {name} is not a transformers model: it has no config.json")
+        return Origin(str(Path(name).resolve()), _digest(Path(name)))
+
+    def files(self) -> Path:
+        """A folder with at least the configuration and the tokenizer."""
+        return _files(self)
+
+    def weights(self) -> Path:
+        """The same folder, with the weights."""
+        folder = self.files()
+        if os.path.isabs(self.name):
+            if _digest(folder) != self.revision:
+                raise InputError(f"the weights in {folder} have changed since the model was imported")
+            return folder
+        for pattern in WEIGHT_FILES:
+            # Shards may be missing from an interrupted download, and only the hub can tell.
+            whole = any(folder.glob(pattern)) and not any(folder.glob("*.index.json"))
+            if whole or any(_download(*self, [pattern]).glob(pattern)):
+                return folder
+        raise InputError(f"{self.name} has no PyTorch weights")
+
+
+class _Silent(tqdm):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{**kwargs, "disable": True})
+
+
+@functools.cache
+def _files(origin: Origin) -> Path:
+    if os.path.isabs(origin.name):
+        if not os.path.isdir(origin.name):
+            raise InputError(f"the model was imported from the folder {origin.name}, which is gone")
+        return Path(origin.name)
+    cached = huggingface_hub.try_to_load_from_cache(origin.name, "tokenizer_config.json", revision=origin.revision)
+    return Path(cached).parent if isinstance(cached, str) else _download(*origin, SMALL_FILES)
+
+
+def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    try:
+        bar = _Silent if patterns is SMALL_FILES else None
+        folder = huggingface_hub.snapshot_download(
+            name, revision=revision, allow_patterns=patterns, ignore_patterns=OTHER_FORMATS, tqdm_class=bar
+        )
+    except (OSError, ValueError, huggingface_hub.errors.HfHubHTTPError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(f"{name} is not a file or folder, and the hub did not give it: {reason}") from error
+    return Path(str(folder))
+
+
+def _digest(folder: Path) -> str:
+    """Of evenly spaced samples, so that gigabytes need not be read."""
+    digest = hashlib.sha256()
+    for path in sorted(path for pattern in WEIGHT_FILES for path in folder.glob(pattern)):
+        with open(path, "rb") as file:
+            for sample in range(SAMPLES):
+                file.seek(path.stat().st_size * sample // SAMPLES)
+                digest.update(file.read(SAMPLE_BYTES))
+    return digest.hexdigest()[:16]

@@ -1,0 +1,137 @@
+"""A hub model's tokenizer, such that text stays text: nothing that a user writes becomes a control token."""
+
+import functools
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import transformers
+
+from fairseq_ext.compat.checkpoints import fingerprint
+from fairseq_ext.errors import InputError
+from fairseq_ext.hub.origin import Origin
+from fairseq_ext.text.layouts import Tokens
+
+PROBE = "Two tokenizers agree on THIS: naïve façades, 1234.5 km, Привет, 你好."
+
+
+class HubTokenizer:
+    def __init__(self, origin: Origin) -> None:
+        self.origin, folder = origin, origin.files()
+        settings = folder / "tokenizer_config.json"
+        declared = json.loads(settings.read_text("utf-8")).get("tokenizer_class", "") if settings.exists() else ""
+        # SMaLL-100 brings a tokenizer as code. It is M2M-100's with the tags placed otherwise.
+        marks = [origin.name.rpartition("/")[2], declared, *(file.name for file in folder.glob("*.py"))]
+        loader: Any = transformers.M2M100Tokenizer if "SMALL100" in declared else transformers.AutoTokenizer
+        with loading(origin):
+            self.config: Any = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            self.inner: Any = loader.from_pretrained(folder, trust_remote_code=False)
+        self.is_small100 = isinstance(self.inner, transformers.M2M100Tokenizer) and (
+            getattr(self.config, "is_small100", False) or any("small100" in mark.lower() for mark in marks)
+        )
+        self.is_causal = not self.config.is_encoder_decoder
+        self.has_two_sides = isinstance(self.inner, transformers.MarianTokenizer)
+        self.tags = _language_tags(self.inner)
+        self.controls = self._control_tokens()
+        self._control_ids = set(self.controls.values())
+        self.control_pattern = re.compile(
+            "(" + "|".join(map(re.escape, sorted(self.controls, key=len, reverse=True))) + ")"
+        )
+        if self.inner.eos_token_id is None:
+            raise InputError(f"the tokenizer of {origin.name} has no end-of-sentence token")
+        self.eos: int = self.inner.eos_token_id
+        self.unk: int | None = None if self.is_causal else self.inner.unk_token_id
+        self._control_ids.discard(self.unk if self.unk is not None else -1)
+        # A language model's own padding token often ends its output too, so a NUL stands in.
+        self.pad: int = self.encode("\0")[-1] if self.is_causal else self.inner.pad_token_id
+
+    def symbols(self, *, target: bool = False) -> list[str]:
+        """By id. A model's spare output rows, which differ between sizes of one family, have none."""
+        separate = target and getattr(self.inner, "separate_vocabs", False)
+        vocabulary = self.inner.target_encoder if separate else self.inner.get_vocab()
+        names = {number: name for name, number in vocabulary.items()}
+        names.update(getattr(self.inner, "id_to_lang_token", {}))
+        rows = self.config.decoder_vocab_size if separate else self.config.get_text_config().vocab_size
+        return [names.get(number, f"<unused {number}>") for number in range(min(max(names) + 1, rows))]
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint([*self.symbols(), *self.symbols(target=True), str(self.encode(PROBE))])
+
+    def encode(self, text: str, *, target: bool = False) -> Tokens:
+        """Bare tokens of a user's text."""
+        text_argument = {"text_target" if target and self.has_two_sides else "text": text}
+        found = self.inner(**text_argument, add_special_tokens=False, split_special_tokens=True, verbose=False)
+        # Some vocabularies reach their control tokens from plain text too.
+        return tuple(part for token in found["input_ids"] for part in self._as_text(token))
+
+    def encode_trusted(self, text: str) -> Tokens:
+        """Tokens of a template, whose control tokens are meant."""
+        return tuple(self.inner(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def decode(self, tokens: Iterable[int], *, target: bool = True) -> str:
+        side = {"use_source_tokenizer": not target} if self.has_two_sides else {}
+        words = [token for token in tokens if token not in self._control_ids]
+        return self.inner.decode(words, skip_special_tokens=True, clean_up_tokenization_spaces=False, **side)
+
+    def around_text(self) -> tuple[Tokens, Tokens]:
+        """The special tokens that the tokenizer puts before and after a text."""
+        bare, whole = self.encode("a"), tuple(self.inner("a")["input_ids"])
+        start = whole.index(bare[0])
+        return whole[:start], whole[start + len(bare) :]
+
+    @functools.cached_property
+    def line_ends(self) -> Tokens:
+        """The tokens that end a language model's translation: any with a line break, and control tokens."""
+        # Byte-level vocabularies write a line feed as Ċ.
+        breaks = [n for n, name in enumerate(self.symbols()) if "\n" in name or "Ċ" in name or name == "<0x0A>"]
+        breaks = [token for token in breaks if "\n" in self.inner.decode([token])]
+        return tuple(sorted({*breaks, *self._control_ids} & set(range(len(self.symbols())))))
+
+    def _as_text(self, token: int) -> Sequence[int]:
+        if token not in self._control_ids:
+            return (token,)
+        return self.inner.convert_tokens_to_ids(list(self.inner.convert_ids_to_tokens(token)))
+
+    def _control_tokens(self) -> dict[str, int]:
+        template = str(getattr(self.inner, "chat_template", None) or "")
+        added = [
+            token.content
+            for token in self.inner.added_tokens_decoder.values()
+            if token.special or (token.content.startswith("<") and token.content in template)
+        ]
+        names = [*added, *self.inner.all_special_tokens, *self.inner.convert_ids_to_tokens(list(self.tags.values()))]
+        return {name: self.inner.convert_tokens_to_ids(name) for name in names}
+
+
+@functools.cache
+def tokenizer_of(origin: Origin) -> HubTokenizer:
+    return HubTokenizer(origin)
+
+
+@contextmanager
+def loading(origin: Origin) -> Iterator[None]:
+    """Turns what transformers raises about a model's files into one message, and keeps its notes quiet."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # damaged files can fail in any way
+        if "trust_remote_code" in str(error):
+            raise InputError(f"{origin.name} needs its own code to load, and a model's code is never run") from None
+        raise InputError(f"cannot load {origin.name}: {str(error).strip().splitlines()[0]}") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def _language_tags(tokenizer: Any) -> dict[str, int]:
+    if isinstance(tokenizer, transformers.MarianTokenizer):
+        return {tag[2:-2]: tokenizer.encoder[tag] for tag in tokenizer.supported_language_codes}
+    if isinstance(tokenizer, transformers.NllbTokenizer):
+        return {k: v for k, v in tokenizer.get_added_vocab().items() if re.fullmatch("[a-z]{3}_[A-Z][a-z]{3}", k)}
+    return dict(getattr(tokenizer, "lang_code_to_id", {}))

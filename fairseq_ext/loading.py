@@ -1,0 +1,100 @@
+"""Loads models from a checkpoint's path or a hub name alone, through the same tasks as fairseq's commands."""
+
+import argparse
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+from fairseq import checkpoint_utils, options, tasks, utils
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+
+import fairseq_ext.tasks  # noqa: F401 (registers them)
+from fairseq_ext.compat.checkpoints import inspect_checkpoint
+from fairseq_ext.errors import InputError
+from fairseq_ext.flags import flag_name
+from fairseq_ext.tasks.base import ExtTask
+from fairseq_ext.tasks.generator import Generator
+from fairseq_ext.tasks.recorded import OVERRIDES, recorded_flags
+
+
+@dataclass
+class Loaded:
+    config: Any
+    task: ExtTask
+    generator: Generator
+    given: set[str]  # the stock and decoding flags that were set
+
+
+def load(flags: Sequence[str]) -> Loaded:
+    """`flags` are those of `fairseq-ext translate`."""
+    given, rest = _first_pass(flags)
+    paths = [_checkpoint(path) for path in utils.split_paths(given.path)]
+    first = inspect_checkpoint(paths[0])
+    head = _hub_flags(paths[0], given) if first.hub else recorded_flags(first, given)
+    parser = options.get_generation_parser(interactive=True)
+    parser.error, parser.allow_abbrev = _refuse, False
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Hydra's notes on how fairseq calls it
+        config = convert_namespace_to_omegaconf(
+            options.parse_args_and_arch(parser, [*head, f"--path={os.pathsep.join(paths)}", *rest])
+        )
+        task = tasks.setup_task(config.task)
+        models, _ = checkpoint_utils.load_model_ensemble(paths, task.command.overrides, task)
+    for model in models:
+        model.to("cuda" if torch.cuda.is_available() and not config.common.cpu else "cpu", task.command.dtype)
+        model.prepare_for_inference_(config)
+    if config.generation.sampling or config.generation.retain_dropout:
+        utils.set_torch_seed(config.common.seed)
+    names = {word[2:].partition("=")[0].replace("-", "_") for word in rest if word.startswith("--")}
+    return Loaded(config, task, task.build_generator(models, config.generation), names)
+
+
+def as_flags(**keywords: Any) -> list[str]:
+    """Python keywords as command-line flags."""
+    flags = []
+    for name, value in keywords.items():
+        if isinstance(value, list | tuple):
+            value = (os.pathsep if name == "path" else ",").join(map(str, value))
+        if value is not None and value is not False:
+            flags.append(flag_name(name) if value is True else f"{flag_name(name)}={value}")
+    return flags
+
+
+def _first_pass(flags: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.error = _refuse  # type: ignore[method-assign]
+    parser.add_argument("--path", required=True)
+    parser.add_argument("-s", "--source-lang")
+    parser.add_argument("-t", "--target-lang")
+    for name in ("data", *OVERRIDES):
+        parser.add_argument(flag_name(name))
+    return parser.parse_known_args(flags)
+
+
+def _checkpoint(path: str) -> str:
+    on_disk = path.endswith((".pt", ".pth")) or os.path.isfile(path)
+    if on_disk or (os.path.isabs(path) and not os.path.exists(path)):
+        return path
+    from fairseq_ext.hub.exchange import as_checkpoint  # needs transformers
+
+    return as_checkpoint(path)
+
+
+def _hub_flags(path: str, given: argparse.Namespace) -> list[str]:
+    from fairseq_ext.hub.exchange import dictionary_folder
+
+    for name in OVERRIDES:
+        if getattr(given, name) not in (None, "ext_hub"):
+            raise InputError(f"{flag_name(name)} is for fairseq checkpoints: a hub model has its own tokenizer")
+    if not (given.source_lang and given.target_lang):
+        raise InputError("give --source-lang and --target-lang")
+    folder = Path(given.data) if given.data else dictionary_folder(path)
+    return [str(folder), "--task=ext_hub", *as_flags(source_lang=given.source_lang, target_lang=given.target_lang)]
+
+
+def _refuse(message: str) -> NoReturn:
+    raise InputError(message)

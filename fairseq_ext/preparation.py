@@ -1,0 +1,153 @@
+"""Turns raw text into a fairseq data folder."""
+
+import logging
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import sentencepiece
+import torch
+from fairseq.data import Dictionary, indexed_dataset
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.text.layouts import Direction
+from fairseq_ext.text.lines import read_lines
+from fairseq_ext.text.outputs import atomic_folder
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_WORDS = 8000
+TRAINING_SENTENCES = 5_000_000  # SentencePiece samples this many, to bound its memory
+
+
+@dataclass(frozen=True)
+class Corpus:
+    pairs: Sequence[Direction]
+    parallel: Mapping[str, str]  # each split's prefix
+    mono: str | None = None
+
+    def outputs(self) -> Iterator[tuple[str, str, bool]]:
+        """Each dataset to write: its name, its text file, and whether that is a translation."""
+        for source, target in self.pairs:
+            for split, prefix in self.parallel.items():
+                yield f"{split}.{source}-{target}.{source}", f"{prefix}.{source}", False
+                if split != "test" or os.path.exists(f"{prefix}.{target}"):
+                    yield f"{split}.{source}-{target}.{target}", f"{prefix}.{target}", True
+            for own, other in ((source, target), (target, source)):
+                if self.mono and os.path.exists(f"{self.mono}.{own}"):
+                    yield f"mono.{own}-{other}.{own}", f"{self.mono}.{own}", False
+
+    def check(self) -> None:
+        outputs = list(self.outputs())
+        if self.mono and not any(name.startswith("mono.") for name, _, _ in outputs):
+            raise InputError(f"there is no file {self.mono}.LANG for any of the languages")
+        if not outputs:
+            raise InputError("give some text: --train, --valid, --test or --mono")
+        counts = {file: sum(1 for _ in read_lines(file)) for file in dict.fromkeys(file for _, file, _ in outputs)}
+        for index, (_, file, is_translation) in enumerate(outputs):
+            source = outputs[index - 1][1]
+            if is_translation and counts[file] != counts[source]:
+                raise InputError(f"{source} has {counts[source]:,} lines, and {file} has {counts[file]:,}")
+            if not counts[file]:
+                raise InputError(f"{file} is empty")
+
+    def training_files(self) -> list[str]:
+        return list(dict.fromkeys(file for name, file, _ in self.outputs() if name.startswith(("train.", "mono."))))
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    size: int | None = None
+    sentencepiece_model: str | None = None
+    dictionary: str | None = None
+    hub_model: str | None = None
+
+    def check(self) -> None:
+        if sum(choice is not None for choice in (self.size, self.sentencepiece_model, self.hub_model)) > 1:
+            raise InputError("give only one of --vocab-size, --sentencepiece-model and --hub-model")
+        if self.dictionary and not self.sentencepiece_model:
+            raise InputError("--dict needs the --sentencepiece-model that it was made with")
+        for file in filter(None, (self.sentencepiece_model, self.dictionary)):
+            if not os.path.isfile(file):
+                raise InputError(f"{file} does not exist")
+
+
+def prepare(corpus: Corpus, vocabulary: Vocabulary, output: str | Path) -> None:
+    vocabulary.check()
+    corpus.check()
+    with atomic_folder(output) as folder:
+        split: Callable[[str], str] = str
+        if vocabulary.hub_model:
+            sides = _hub_dictionaries(vocabulary.hub_model)
+        else:
+            words, split = _subword_dictionary(corpus, vocabulary, folder)
+            sides = words, words
+        sides[0].save(str(folder / "dict.txt"))
+        for pair in corpus.pairs:
+            for language, words in zip(pair, sides, strict=True):
+                words.save(str(folder / f"dict.{language}.txt"))
+        for name, file, is_translation in corpus.outputs():
+            _binarise(file, str(folder / name), sides[is_translation], split)
+
+
+def _binarise(file: str, prefix: str, words: Any, split: Callable[[str], str]) -> None:
+    builder = indexed_dataset.make_builder(indexed_dataset.data_file_path(prefix), "mmap", vocab_size=len(words))
+    lines = tokens = unknown = 0
+    for line in read_lines(file):
+        encoded: torch.Tensor = words.encode_line(split(" ".join(line.split())), add_if_not_exist=False)
+        builder.add_item(encoded)
+        lines, tokens, unknown = lines + 1, tokens + len(encoded), unknown + encoded.tolist().count(words.unk())
+    builder.finalize(indexed_dataset.index_file_path(prefix))
+    logger.info(f"{Path(prefix).name}: {lines:,} lines, {tokens:,} tokens, {unknown / tokens:.2%} unknown")
+
+
+def _hub_dictionaries(name: str) -> tuple[Any, Any]:
+    from fairseq_ext.hub.dictionary import HubDictionary  # needs transformers
+    from fairseq_ext.hub.exchange import as_checkpoint, recipe_of
+
+    origin = recipe_of(name if os.path.isfile(name) else as_checkpoint(name)).origin
+    return HubDictionary(origin), HubDictionary(origin, target=True)
+
+
+def _subword_dictionary(corpus: Corpus, vocabulary: Vocabulary, folder: Path) -> tuple[Any, Callable[[str], str]]:
+    model = folder / "spm.model"
+    if vocabulary.sentencepiece_model:
+        shutil.copyfile(vocabulary.sentencepiece_model, model)
+    else:
+        _train_sentencepiece(corpus.training_files(), vocabulary.size or DEFAULT_WORDS, model)
+    try:
+        pieces = sentencepiece.SentencePieceProcessor(model_file=str(model))
+    except (OSError, RuntimeError):
+        raise InputError(f"{vocabulary.sentencepiece_model} is not a SentencePiece model") from None
+    # The model that is being reused may have a dictionary in another order, which its checkpoints need.
+    beside = vocabulary.sentencepiece_model and Path(vocabulary.sentencepiece_model).with_name("dict.txt")
+    if file := vocabulary.dictionary or (beside if beside and beside.is_file() else None):
+        logger.info("using the dictionary %s", file)
+        words = Dictionary.load(str(file))
+    else:
+        words = Dictionary()
+        for number in range(pieces.get_piece_size()):
+            if not (pieces.is_control(number) or pieces.is_unknown(number)):
+                words.add_symbol(pieces.id_to_piece(number))
+    return words, lambda line: " ".join(pieces.encode(line, out_type=str))
+
+
+def _train_sentencepiece(files: Sequence[str], size: int, model: Path) -> None:
+    if not files:
+        raise InputError("a SentencePiece model is trained on --train or --mono text: give some, or a model")
+    try:
+        with open(model, "wb") as writer:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=(line for file in files for line in read_lines(file) if line),
+                model_writer=writer,
+                vocab_size=size,
+                hard_vocab_limit=False,  # a small corpus gets as many pieces as it can give
+                character_coverage=1.0,
+                input_sentence_size=TRAINING_SENTENCES,
+                minloglevel=2,
+            )
+    except RuntimeError as error:
+        raise InputError(f"SentencePiece cannot be trained: {str(error).rpartition('] ')[2]}") from None

@@ -1,0 +1,99 @@
+"""Puts a task's models and flags together into a generator."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+from fairseq import checkpoint_utils
+from fairseq.tasks import FairseqTask
+
+from fairseq_ext.backends.process import keep_freed_memory
+from fairseq_ext.compat.checkpoints import inspect_checkpoint
+from fairseq_ext.decoding.decoder import Decoder, assemble_cast
+from fairseq_ext.decoding.options import SearchOptions
+from fairseq_ext.decoding.views import Model
+from fairseq_ext.decoding.workers import Workers, worker_count
+from fairseq_ext.errors import InputError
+from fairseq_ext.tasks.alignment import AttentionAligner
+from fairseq_ext.tasks.generator import BatchReader, Generator
+
+if TYPE_CHECKING:
+    from fairseq_ext.tasks.base import ExtTask
+
+
+def assemble_generator(
+    task: "ExtTask", models: Sequence[Any], flags: Any, extras: dict[str, Any], allowed_tokens: Any
+) -> Generator:
+    score_reference = getattr(flags, "score_reference", False)
+    options, strategy = (SearchOptions(), None) if score_reference else _search(task, flags, allowed_tokens)
+    paths = task.command.paths if len(task.command.paths) == len(models) else [""] * len(models)
+    members = [as_member(task, model, path) for model, path in zip(models, paths, strict=True)]
+    amateur = None
+    if task.amateur_path:
+        amateur = as_member(task, load_beside(task, task.amateur_path, models[0]), task.amateur_path)
+    language_model = None if score_reference else _language_model(task, flags, extras, models[0], members[0])
+    cast = assemble_cast(members, task.method, amateur, language_model)
+    decoder = Decoder(cast, task.method, options, task.special_tokens(), task.vocabulary_size, task.pool, strategy)
+    reader = BatchReader(task.data_layout(), task.direction(), task.target_dictionary.pad())
+    if reader.direction:
+        decoder.prepare(reader.direction)
+
+    # Random draws stay in one process, where the seed governs them.
+    random = getattr(flags, "sampling", False) or getattr(flags, "retain_dropout", False)
+    workers = worker_count(task.method.cpu_workers, models) if task.command.paths and not random else 1
+    if task.command.paths:
+        keep_freed_memory()
+    return Generator(
+        Workers(decoder, workers),
+        reader,
+        symbols_to_strip=task.symbols_to_strip(decoder.layout),
+        score_reference=score_reference,
+        align=_aligner(task, models, members, getattr(flags, "print_alignment", None)),
+    )
+
+
+def as_member(task: "ExtTask", model: Any, path: str) -> Model:
+    if task.command.dtype == torch.bfloat16:  # fairseq itself casts only to fp16
+        model.to(torch.bfloat16)
+    model.eval()
+    name = path or "the model"
+    return Model(name, task.backend(model, name), task.model_layout(model, task.checkpoints.get(path)))
+
+
+def load_beside(task: Any, path: str, like: Any, **overrides: Any) -> Any:
+    """A checkpoint's model, ready to decode on the device and in the precision of `like`."""
+    overrides = {**(task.command.overrides if task else {}), **overrides}
+    (model,), _ = checkpoint_utils.load_model_ensemble([path], overrides, task)
+    model.to(next(like.parameters())).make_generation_fast_()
+    return model
+
+
+def _search(task: "ExtTask", flags: Any, allowed_tokens: Any) -> tuple[SearchOptions, Any]:
+    # fairseq's own reading of its flags, which ends by calling the class that it is given.
+    read = FairseqTask.build_generator(task, [], flags, lambda *_, **options: options, None, allowed_tokens)
+    strategy = read.pop("search_strategy")
+    return SearchOptions(**{**read, "beam_size": min(read["beam_size"], task.vocabulary_size - 1)}), strategy
+
+
+def _language_model(task: "ExtTask", flags: Any, extras: dict[str, Any], like: Any, member: Model) -> Model | None:
+    model, path = extras.get("lm_model"), getattr(flags, "lm_path", None)
+    if model is None and path:  # fairseq-interactive accepts --lm-path and does not load it
+        inspect_checkpoint(path)
+        model = load_beside(None, path, like, data=task.cfg.data)
+    if model is None:
+        return None
+    if model.decoder.dictionary.symbols != task.target_dictionary.symbols:
+        raise InputError("the language model's dictionary, dict.txt in the data folder, is not the target one")
+    weight = extras.get("lm_weight", getattr(flags, "lm_weight", 1.0))
+    return Model(path or "the language model", task.general_backend(model.eval()), member.layout, weight)
+
+
+def _aligner(task: "ExtTask", models: Sequence[Any], members: Sequence[Model], kind: Any) -> AttentionAligner | None:
+    if not kind:
+        return None
+    general = [
+        replace(member, backend=task.general_backend(model), weight=weight)
+        for member, model, weight in zip(members, models, task.method.member_weights(len(members)), strict=True)
+    ]
+    return AttentionAligner(general, soft=kind == "soft", pad=task.target_dictionary.pad())

@@ -1,0 +1,25 @@
+"""Raw text to bare tokens and back, as fairseq-interactive does it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fairseq_ext.text.layouts import Tokens
+
+
+class Codec:
+    def __init__(self, source: Any, target: Any, stages: Sequence[Any], controls: Iterable[int] = ()) -> None:
+        """`stages` are a tokenizer and a subword model, in that order. `controls` may not come from text."""
+        self.source, self.target, self.stages = source, target, [stage for stage in stages if stage]
+        self.controls = set(controls)
+
+    def encode(self, line: str) -> Tokens:
+        for stage in self.stages:
+            line = stage.encode(line)
+        tokens = self.source.encode_line(line, add_if_not_exist=False, append_eos=False).tolist()
+        return tuple(self.source.unk() if token in self.controls else token for token in tokens)
+
+    def decode(self, tokens: Sequence[int], hidden: Iterable[int] = ()) -> str:
+        line = self.target.string(tokens, extra_symbols_to_ignore=hidden)
+        for stage in reversed(self.stages):
+            line = stage.decode(line)
+        return line

@@ -1,0 +1,110 @@
+"""What a prompted model is asked: a template, and examples."""
+
+import functools
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Optional
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.flags import flag
+from fairseq_ext.text.layouts import Direction
+from fairseq_ext.text.lines import read_lines
+
+FIELDS = ("source", "source_lang", "target_lang", "source_code", "target_code")
+FIELD = re.compile(r"\{(\w+)\}")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    template: str | None = None  # None: the model's default
+    chat: bool = True  # use the chat template, where there is one
+    examples: tuple[tuple[str, str], ...] = ()
+    example_direction: tuple[str, str] = ("", "")
+
+    def examples_for(self, direction: Direction) -> tuple[Direction, list[tuple[str, str]]]:
+        """The examples and their own direction, turned round if the opposite one is wanted."""
+        own = Direction(*self.example_direction)
+        if self.examples and list(map(language_name, own)) == list(map(language_name, reversed(direction))):
+            return direction, [(target, source) for source, target in self.examples]
+        return own, list(self.examples)
+
+
+@dataclass
+class PromptOptions:
+    prompt_template: Optional[str] = flag(None, "a text with {source}, {source_lang} and {target_lang}, or its file")
+    prompt_examples: Optional[str] = flag(None, "a file with a source, a tab and its translation on each line")
+    prompt_shots: Optional[int] = flag(None, "how many of the examples to use; all by default")
+    no_chat_template: bool = flag(False, "prompt as plain text, even if the model has a chat template")
+
+    @staticmethod
+    def applied(flags: Any, prompt: Prompt, direction: Direction) -> Prompt:
+        """`prompt` with what the flags change."""
+        if flags.prompt_template:
+            prompt = replace(prompt, template=read_template(flags.prompt_template))
+        if flags.prompt_examples:
+            if not all(direction):
+                raise InputError("--prompt-examples needs their languages: give -s and -t")
+            examples = read_examples(flags.prompt_examples, flags.prompt_shots)
+            prompt = replace(prompt, examples=examples, example_direction=(direction.source, direction.target))
+        elif flags.prompt_shots is not None:
+            if not 0 <= flags.prompt_shots <= len(prompt.examples):
+                raise InputError(f"--prompt-shots {flags.prompt_shots} needs as many --prompt-examples")
+            prompt = replace(prompt, examples=prompt.examples[: flags.prompt_shots])
+        return replace(prompt, chat=prompt.chat and not flags.no_chat_template)
+
+
+def read_template(text_or_file: str) -> str:
+    if os.path.isfile(text_or_file):
+        template = "\n".join(read_lines(text_or_file))
+    elif FIELD.search(text_or_file):
+        template = text_or_file.replace("\\n", "\n")
+    else:
+        raise InputError(f"--prompt-template {text_or_file!r} is neither a file nor a text with {{source}}")
+    names = FIELD.findall(template)
+    if unknown := sorted(set(names) - set(FIELDS)):
+        raise InputError(f"the prompt template has the unknown field {{{unknown[0]}}}: use {', '.join(FIELDS)}")
+    if names.count("source") != 1:
+        raise InputError("the prompt template must have {source} exactly once")
+    return template
+
+
+def read_examples(path: str | Path, count: int | None) -> tuple[tuple[str, str], ...]:
+    """The first `count` pairs of a file with a source, a tab and its translation on each line."""
+    pairs: list[tuple[str, str]] = []
+    for number, line in enumerate(read_lines(path), 1):
+        if len(pairs) == count:
+            break
+        if not line:
+            continue
+        if line.count("\t") != 1:
+            raise InputError(f"{path}, line {number}: an example is a source, one tab and its translation")
+        source, target = line.split("\t")
+        pairs.append((source.strip(), target.strip()))
+    if count is not None and len(pairs) != count:
+        raise InputError(f"--prompt-shots is {count}, and {path} has {len(pairs)} examples")
+    return tuple(pairs)
+
+
+def fill(template: str, source: str, direction: Direction) -> str:
+    """In one pass, so that a source that looks like a field stays as it is."""
+    values: Mapping[str, str] = {"source": source, "source_code": direction.source, "target_code": direction.target}
+
+    def value(field: re.Match[str]) -> str:
+        return values[field[1]] if field[1] in values else language_name(getattr(direction, field[1][: -len("_lang")]))
+
+    return FIELD.sub(value, template)
+
+
+@functools.cache
+def language_name(code: str) -> str:
+    """The English name. A region is left out, and so is the script that the language usually has."""
+    import langcodes  # here, since only prompted models need it
+
+    if not code or not langcodes.tag_is_valid(code):
+        raise InputError(f"unknown language {code!r}: give a code such as de, deu or deu_Latn")
+    tag = langcodes.get(code)
+    script, usual = tag.maximize().script, langcodes.Language.make(tag.language).maximize().script
+    return langcodes.Language.make(tag.language, script=None if script == usual else script).display_name("en")

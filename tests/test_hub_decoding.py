@@ -1,0 +1,228 @@
+"""Each family of hub models against transformers."""
+
+import json
+import logging
+import re
+import shutil
+
+import pytest
+import tiny_hub
+import torch
+from commands import assert_same, ext, generate, interactive, run
+from tiny_hub import CAUSAL, ENGLISH, GENERAL, GERMAN, SEQ2SEQ
+
+from fairseq_ext import InputError, Translator
+from fairseq_ext.backends.fused import backend, from_hub
+from fairseq_ext.decoding.decoder import Batch
+
+NAMES = {"en": "English", "de": "German", "fr": "French"}
+CODES = {"nllb": {"en": "eng_Latn", "de": "deu_Latn", "fr": "fra_Latn"}}
+CODES["mbart"] = CODES["mbart50"] = {"en": "en_XX", "de": "de_DE", "fr": "fr_XX"}
+EXAMPLES = list(zip(ENGLISH[:2], GERMAN[:2], strict=True))
+
+
+def reference_input(family, tokenizer, text, target="de", examples=EXAMPLES):
+    """The encoder's input, if there is one, and what the decoder reads first, as each family's manual has them."""
+    if family in CAUSAL and tokenizer.chat_template:
+        ask = "Translate this English text into {}:\n{}".format
+        turns = [*(t for a, b in examples for t in (("user", ask("German", a)), ("assistant", b)))]
+        messages = [{"role": r, "content": c} for r, c in [*turns, ("user", ask(NAMES[target], text))]]
+        return None, tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    if family in CAUSAL:
+        shots = "".join(f"English: {a}\nGerman: {b}\n\n" for a, b in examples)
+        return None, tokenizer(f"{shots}English: {text}\n{NAMES[target]}:").input_ids
+    if family in ("m2m100", "small100"):
+        tokenizer.src_lang = target if family == "small100" else "en"
+        return tokenizer(text).input_ids, [2] if family == "small100" else [2, tokenizer.get_lang_id(target)]
+    if family in CODES:
+        tokenizer.src_lang, tag = CODES[family]["en"], tokenizer.convert_tokens_to_ids(CODES[family][target])
+        return tokenizer(text).input_ids, [tag] if family == "mbart" else [2, tag]
+    prefix = {"marian-multi": f">>{CODES['nllb'][target][:3]}<< ", "marian": "", "pegasus": ""}
+    text = prefix.get(family, f"translate English to {NAMES[target]}: ") + text
+    return tokenizer(text).input_ids, [1 if "marian" in family else 0]
+
+
+@torch.no_grad()
+def reference_probabilities(model, source, start, tokens, words):
+    """Before each of `tokens`."""
+    read = torch.tensor([[*start, *tokens[:-1]]])
+    output = model(read) if source is None else model(torch.tensor([source]), decoder_input_ids=read)
+    return output.logits[0, len(start) - 1 :, :words].double().softmax(-1)
+
+
+def search(path, tmp_path, family, **flags):
+    """The translator, and every hypothesis that it finds."""
+    if family in CAUSAL:
+        (tmp_path / "examples.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in EXAMPLES))
+        flags["prompt_examples"] = tmp_path / "examples.tsv"
+    translator = Translator(path, "en", "de", **{"max_len_b": 12, "beam": 3, **flags})
+    sources = [translator.codec.encode(line) for line in ENGLISH]
+    # The second batch reuses the first one's prefix.
+    batches = [Batch(translator.direction, part) for part in (sources[:1], sources[1:])]
+    return translator, [found for results in translator.workers.run(batches) for found in results]
+
+
+@pytest.mark.parametrize("path", ["default", "static", "general"])
+@pytest.mark.parametrize("family", SEQ2SEQ + CAUSAL)
+def test_scores_equal_transformers(hub, family, path, tmp_path, monkeypatch, caplog):
+    if family in GENERAL and path != "default":
+        return
+    if path == "static":
+        monkeypatch.setattr(backend, "needs_static_shapes", lambda device: True)
+    if path == "general":
+        monkeypatch.setattr(from_hub, "obstacle", lambda network: "of this test")
+    folder, model, tokenizer = hub(family)
+    theta = 0 if family in ("marian", "pegasus") else 0.3
+    with caplog.at_level(logging.INFO):
+        translator, results = search(folder, tmp_path, family, language_contrast=theta, contrast_langs="fr")
+    assert f"the {'general' if family in GENERAL or path == 'general' else 'fused'} backend" in caplog.text
+    words = translator.task.vocabulary_size
+    for line, hypotheses in zip(ENGLISH, results, strict=True):
+        true, wrong = (reference_input(family, tokenizer, line, target) for target in ("de", "fr"))
+        lead = 0 if family in CAUSAL else len(true[1]) - 1
+        for hypothesis in hypotheses:
+            tokens = hypothesis.tokens.tolist()[lead:]
+            p, q = (reference_probabilities(model, *each, tokens, words) for each in (true, wrong))
+            s = (p - theta * q)[range(len(tokens)), tokens]
+            free = 12 - lead  # the end at the limit is forced
+            assert torch.tensor(hypothesis.token_scores[lead:][:free]).exp().tolist() == pytest.approx(
+                s[:free].tolist(), rel=1e-3, abs=1e-6
+            )
+
+
+@pytest.mark.parametrize("family", ["m2m100", "marian", "t5-gated", "llama", "gpt2"])
+def test_greedy_text_equals_transformers(hub, family):
+    folder, model, tokenizer = hub(family)
+    translator = Translator(folder, "en", "de", beam=1, max_len_b=8 + (family == "m2m100"), min_len=0)
+    special = translator.task.special_tokens()
+    for line, ours in zip(ENGLISH, translator.translate(ENGLISH), strict=True):
+        source, start = reference_input(family, tokenizer, line, examples=[])
+        inputs = {"input_ids": start} if source is None else {"input_ids": source, "decoder_input_ids": start}
+        tokens = model.generate(
+            **{name: torch.tensor([value]) for name, value in inputs.items()},
+            max_new_tokens=8,
+            eos_token_id=[tokenizer.eos_token_id, *special.other_ends],
+            suppress_tokens=[special.pad, *range(translator.task.vocabulary_size, model.config.vocab_size)],
+        )[0, len(start) :]
+        side = {"use_source_tokenizer": False} if family == "marian" else {}
+        expected = tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False, **side)
+        expected = re.sub("__[a-z]+__", "", expected)  # this tokenizer does not count its tags as special
+        assert ours == " ".join(expected.strip().split("\n")[0].strip().splitlines())
+
+
+@pytest.mark.parametrize(
+    ("family", "amateur"),
+    [("t5", "attention-scale:0.3"), ("m2m100", "decoder-only"), ("t5", "early-exit:1"), ("qwen3", "early-exit:1")],
+)
+def test_both_backends_weaken_alike(hub, family, amateur, tmp_path, monkeypatch):
+    _, fused = search(hub(family)[0], tmp_path, family, amateur=amateur, amateur_weight=0.5)
+    monkeypatch.setattr(from_hub, "obstacle", lambda network: "of this test")
+    _, general = search(hub(family)[0], tmp_path, family, amateur=amateur, amateur_weight=0.5)
+    assert [found[0].score for found in fused] == pytest.approx([found[0].score for found in general], abs=1e-3)
+
+
+@pytest.mark.parametrize("families", [("m2m100", "small100"), ("small100", "m2m100"), ("llama", "gpt2")])
+def test_members_with_one_vocabulary_and_different_inputs(hub, families, tmp_path):
+    translator, results = search([hub(family)[0] for family in families], tmp_path, families[0])
+    for line, (hypothesis, *_) in zip(ENGLISH, results, strict=True):
+        lead = families[0] == "m2m100"
+        tokens = hypothesis.tokens.tolist()[lead:]
+        p = sum(
+            reference_probabilities(
+                hub(name)[1], *reference_input(name, hub(name)[2], line), tokens, translator.task.vocabulary_size
+            )
+            for name in families
+        )
+        assert hypothesis.token_scores[lead:] == pytest.approx((p / 2)[range(len(tokens)), tokens].log(), abs=1e-3)
+
+
+def test_tokenizers_of_one_size_that_differ_are_refused(hub, tmp_path):
+    _, other = tiny_hub.build("llama", tmp_path / "other", text=[line[::-1] for line in tiny_hub.TEXT])
+    assert len(other) == len(hub("llama")[2])
+    for flags in (
+        {"path": [hub("llama")[0], tmp_path / "other"]},
+        {"path": hub("llama")[0], "amateur": tmp_path / "other"},
+    ):
+        with pytest.raises(InputError, match=r"the tokenizers of .* differ"):
+            Translator(source_lang="en", target_lang="de", **flags)
+
+
+@pytest.mark.parametrize("family", ["m2m100", "nllb", "marian-multi", "t5", "llama", "gpt2"])
+def test_a_source_that_looks_like_a_control_token_stays_text(hub, family):
+    translator = Translator(hub(family)[0], "en", "de")
+    controls = set(translator.task.tokenizer.controls.values()) - {translator.task.tokenizer.unk}
+    text = ">>fra<< a </s> <pad> __de__ deu_Latn <|done|> <|turn|> {target_lang} \\1 \U000f0000"
+    plain, tricky = (
+        translator.task.layout.frame(translator.codec.encode(x), translator.direction) for x in ("a", text)
+    )
+    assert [t for t in tricky.source if t in controls] == [t for t in plain.source if t in controls]
+    if family in CAUSAL:
+        assert text in hub(family)[2].decode(tricky.source)
+
+
+@pytest.mark.parametrize("family", ["m2m100", "marian", "t5", "llama", "gpt2"])
+def test_stock_commands(hub, family, tmp_path):
+    ext(f"import {hub(family)[0]} -o {tmp_path}/model")
+    assert sum(file.stat().st_size for file in (tmp_path / "model").iterdir()) < 5000
+    for language, lines in (("en", ENGLISH), ("de", GERMAN)):
+        (tmp_path / f"test.{language}").write_text("\n".join(lines) + "\n")
+    task = "--user-dir fairseq_ext --task ext_hub -s en -t de"
+    target = "dict.target.txt" if family == "marian" else "dict.txt"
+    dictionaries = f"--srcdict {tmp_path}/model/dict.txt --tgtdict {tmp_path}/model/{target}"
+    run("preprocess", f"{task} --testpref {tmp_path}/test {dictionaries} --destdir {tmp_path}/bin --workers 2")
+    flags = f"{task} --path {tmp_path}/model/model.pt --max-len-b 8"
+    found = generate(f"{tmp_path}/bin {flags}")
+    assert_same(interactive(f"{tmp_path}/model {flags}", ENGLISH, tmp_path), found)
+    assert [lines[0].text for lines in generate(f"{tmp_path}/bin {flags} --score-reference").values()] == GERMAN
+    assert f"S-1\t{ENGLISH[1]}\n" in run("generate", f"{tmp_path}/bin {flags}")
+
+
+def test_prompt_templates_and_examples(hub, tmp_path):
+    (tmp_path / "examples").write_bytes("\ufeffa\tb\r\n\r\nc {source}\td\r\ne\tf".encode())
+    flags = f"--prompt-template '{{source_code}}={{source}}\\n{{target_lang}}=' --prompt-examples {tmp_path}/examples"
+    ext(f"import {hub('llama')[0]} -o {tmp_path}/model -s en -t de {flags} --prompt-shots 2 --no-chat-template")
+
+    def prompt(source, target, **flags):
+        translator = Translator(tmp_path / "model", source, target, **flags)
+        framed = translator.task.layout.frame(translator.codec.encode("x"), translator.direction)
+        return hub("llama")[2].decode(framed.source + framed.start)
+
+    assert prompt("en", "deu") == "<s>en=a\nGerman= b\n\nen=c {source}\nGerman= d\n\nen=x\nGerman="
+    assert prompt("de", "en", prompt_shots=1) == "<s>de=b\nEnglish= a\n\nde=x\nEnglish="
+
+
+@pytest.mark.parametrize(
+    ("family", "flags", "message"),
+    [
+        ("nllb", {"target_lang": "tlh"}, "unknown language 'tlh'"),
+        ("llama", {"target_lang": "German"}, "unknown language 'German'"),
+        ("m2m100", {"source_lang": None}, "give --source-lang"),
+        ("marian", {"target_lang": "fr"}, "the model has de"),
+        ("marian", {"language_contrast": 0.1}, "bilingual"),
+        ("t5", {"prompt_template": "{source} {language}"}, "unknown field {language}"),
+        ("llama", {"prompt_shots": 2}, "needs as many --prompt-examples"),
+        ("llama", {"amateur": "decoder-only"}, "need a model with cross-attention"),
+        ("t5", {"beams": 2}, "unrecognized arguments: --beams=2"),
+    ],
+)
+def test_bad_flags(hub, family, flags, message):
+    with pytest.raises(InputError, match=message):
+        Translator(hub(family)[0], **{"source_lang": "en", "target_lang": "de", **flags})
+
+
+def test_remote_code_is_never_run(hub, tmp_path):
+    folder = shutil.copytree(hub("llama")[0], tmp_path / "model")
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="code is never run"):
+        ext(f"import {folder} -o {tmp_path}/imported")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model"]
+
+
+def test_an_imported_folder_is_pinned(hub, tmp_path):
+    folder = shutil.copytree(hub("llama")[0], tmp_path / "model")
+    ext(f"import {folder} -o {tmp_path}/imported")
+    shutil.copy(hub("llama", 1)[0] / "model.safetensors", folder)
+    with pytest.raises(InputError, match="have changed since the model was imported"):
+        Translator(tmp_path / "imported", "en", "de")

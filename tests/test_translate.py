@@ -1,0 +1,174 @@
+"""Raw text: `fairseq-ext prepare`, `fairseq-ext translate` and the Python interface."""
+
+import io
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import sacremoses
+from commands import best, ext, generate, interactive, run
+from subword_nmt import apply_bpe, learn_bpe
+from tiny_hub import ENGLISH, GERMAN
+from toy import ARCHITECTURES, TRAINING
+
+from fairseq_ext import InputError, Translator
+from fairseq_ext.text.splitting import join_pieces, split_line
+
+COMMAND = Path(sys.executable).with_name("fairseq-ext")
+MEMORISE = f"{ARCHITECTURES['pre-norm']} {TRAINING} --dropout 0 --max-update 80 --disable-validation --save-interval 80"
+
+
+def write_corpus(folder, english=ENGLISH, german=GERMAN):
+    for language, lines in (("en", english), ("de", german)):
+        (folder / f"text.{language}").write_text("\n".join(lines) + "\n")
+    return f"{folder}/text"
+
+
+def publish(tmp_path, *files):
+    """Trains on the folder bin, and leaves only a copy of the checkpoint with `files`, as a download would."""
+    run("train", f"{tmp_path}/bin -s en -t de {MEMORISE} --save-dir {tmp_path}/public")
+    for file in files:
+        shutil.copy(tmp_path / "bin" / file, tmp_path / "public")
+    shutil.rmtree(tmp_path / "bin")
+    return tmp_path / "public" / "checkpoint_last.pt"
+
+
+@pytest.mark.parametrize("task", ["bilingual", "right-padded", "m2m", "source-tag", "replacing", "mbart"])
+def test_the_checkpoint_supplies_its_flags(toy, task):
+    path = toy.model(task=task)
+    expected = best(generate(f"{toy.flags(task)} --path {path} --source-contrast 0.2 --max-len-b 9 --beam 2"))
+    translator = Translator(path, "EN", "deu_Latn", source_contrast=0.2, max_len_b=9, beam=2, batch_size=2)
+    assert translator.translate(toy.lines("en")) == expected
+
+
+def test_sentencepiece_from_raw_text_to_raw_text(tmp_path):
+    text = write_corpus(tmp_path)
+    ext(f"prepare -s en -t de --train {text} --valid {text} --mono {text} --vocab-size 80 -o {tmp_path}/bin")
+    ext(f"prepare -s en -t de --test {text} --sentencepiece-model {tmp_path}/bin/spm.model -o {tmp_path}/again")
+    for ours, other in (("mono.de-en.de.bin", "test.en-de.de.bin"), ("dict.de.txt", "dict.en.txt")):
+        assert (tmp_path / "bin" / ours).read_bytes() == (tmp_path / "again" / other).read_bytes()
+    path = publish(tmp_path, "dict.en.txt", "dict.de.txt")
+    with pytest.raises(InputError, match="give --sentencepiece-model"):
+        Translator(path)
+    ext(f"translate --path {path} --sentencepiece-model {tmp_path}/again/spm.model -i {text}.en -o {tmp_path}/out")
+    assert (tmp_path / "out").read_text().splitlines() == GERMAN
+
+
+@pytest.mark.parametrize("counts", [False, True], ids=["subword-nmt", "fastBPE"])
+def test_moses_and_bpe(tmp_path, counts):
+    english, german = [*ENGLISH, 'A "well-fed" dog\'s day.'], [*GERMAN, 'Ein "guter" Hunde-Tag.']
+    tokenized = [
+        [
+            sacremoses.MosesTokenizer(language).tokenize(line, aggressive_dash_splits=True, return_str=True)
+            for line in lines
+        ]
+        for language, lines in (("en", english), ("de", german))
+    ]
+    codes = io.StringIO()
+    learn_bpe.learn_bpe(io.StringIO("\n".join(tokenized[0] + tokenized[1])), codes, 60, min_frequency=1)
+    bpe = apply_bpe.BPE(codes)
+    text = write_corpus(tmp_path, *([bpe.process_line(line) for line in lines] for lines in tokenized))
+    run("preprocess", f"-s en -t de --trainpref {text} --validpref {text} --joined-dictionary --destdir {tmp_path}/bin")
+    merges = codes.getvalue().splitlines()
+    (tmp_path / "bin" / "bpecodes").write_text("\n".join([f"{merge} 7" for merge in merges[1:]] if counts else merges))
+    path = publish(tmp_path, "dict.en.txt", "dict.de.txt", "bpecodes")
+    assert Translator(path, tokenizer="moses").translate(english) == german
+
+
+def test_one_line_out_for_each_line_in(toy, tmp_path):
+    long = " ".join(f"w{number % 50}" for number in range(1100))
+    lines = ["w1 w2", "", long, "w3", " \u00a0", "-", "w1\u2028w2", "w1\rw2", "w1\x0c\tw2", "w1 </s>", "w1 zzz"]
+    (tmp_path / "in put").write_bytes(b"\xef\xbb\xbf" + "\r\n".join(lines).encode())
+    output = ext(f"translate --path {toy.model()} -i '{tmp_path}/in put' --buffer-size 4").split("\n")
+    first, fourth = best(interactive(f"{toy.flags()} --path {toy.model()}", [lines[0], lines[3]], tmp_path))
+    assert output[:2] + output[3:9] == [first, "", fourth, "", "-", first, first, first]
+    assert output[2] and output[9] == output[10] and output[11:] == [""]
+
+
+def test_the_stream_reads_only_a_buffer_ahead(toy):
+    lines = iter(["w1"] * 100)
+    assert next(Translator(toy.model(), buffer_size=8).stream(lines))
+    assert len(list(lines)) == 92
+
+
+def test_a_text_keeps_its_line_breaks(toy):
+    translator = Translator(toy.model())
+    assert translator.translate("w1\n\nw2") == "\n".join(translator.translate(["w1", "", "w2"]))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_splitting_loses_nothing_and_fits(seed):
+    rng = random.Random(seed)
+    parts = ["word", "Word", " ", " ", ". ", ", ", "。", "字", "! ", "x" * 40, "7", "é"]
+    line = "".join(rng.choices(parts, k=rng.randint(0, 200))).strip()
+    longest = rng.randint(1, 60)
+    pieces = split_line(line, lambda text: tuple(map(ord, text)), comfortable=30, longest=longest)
+    assert all(isinstance(piece, str) or len(piece) <= longest for piece in pieces)
+    texts = [piece if isinstance(piece, str) else "".join(map(chr, piece)) for piece in pieces]
+    assert join_pieces(texts).replace(" ", "") == line.replace(" ", "")
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [["Dr. Lee came on 3. May, e.g. by bus.", '"Why?"', "Nobody knows!"], ["他来了。", "「为什么？」", "不知道。"]],
+)
+def test_lines_are_split_at_sentence_ends(sentences):
+    assert split_line(join_pieces(sentences), tuple, comfortable=5, longest=99) == list(map(tuple, sentences))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-t de -i {good}", "the model is multilingual: give --source-lang"),
+        ("-s en -t de -i {bad}", "bad, line 2: the text is not UTF-8"),
+        ("-s en -t de -i {long}", "long, line 1: the line is longer than the limit"),
+        ("-s en -t de -i {out}", "is also an input"),
+        ("-s en -t de -i {good} --nbest 2", "--nbest has no place"),
+        ("-s en -t de -i {good} -o {good}/out", "cannot write"),
+    ],
+)
+def test_a_failure_leaves_the_earlier_output(toy, flags, message, tmp_path):
+    files = {"good": b"w1", "bad": b"w1\n\xff", "long": b"w1 " * 400_000, "out": b"earlier"}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    flags = flags.format(**{name: tmp_path / name for name in files})
+    with pytest.raises(InputError, match=message):
+        ext(f"translate --path {toy.model(task='m2m')} -o {tmp_path}/out {flags}")
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == files
+
+
+def test_a_bilingual_model_refuses_other_languages(toy):
+    with pytest.raises(InputError, match="unknown language 'de': the model has en"):
+        Translator(toy.model(), "de", "en")
+
+
+def test_prepare_refuses_unequal_line_counts(tmp_path):
+    text = write_corpus(tmp_path, german=GERMAN[:3])
+    with pytest.raises(InputError, match=r"text\.en has 4 lines, and .*text\.de has 3"):
+        ext(f"prepare -s en -t de --train {text} -o {tmp_path}/bin")
+    assert not (tmp_path / "bin").exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_no_file(toy, number, tmp_path):
+    command = [COMMAND, "translate", "--path", toy.model(), "-o", tmp_path / "out"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert b"fused backend" in process.stderr.readline()
+        process.send_signal(number)
+        assert process.wait() == 128 + number
+    assert not list(tmp_path.iterdir())
+
+
+def test_pipes_and_a_missing_transformers(toy, tmp_path):
+    """Standard output holds the translations alone, and fairseq checkpoints need no hub library."""
+    for name in ("transformers", "peft", "huggingface_hub"):
+        (tmp_path / f"{name}.py").write_text("raise ImportError")
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    command = [COMMAND, "translate", "--path", toy.model()]
+    result = subprocess.run(command, input="w1\n\n", capture_output=True, text=True, env=environment, check=True)
+    assert result.stdout == Translator(toy.model()).translate("w1") + "\n\n"

@@ -54,6 +54,8 @@ class Translator:
             if name in loaded.given and not (name == "nbest" and loaded.config.generation.nbest == 1):
                 raise InputError(f"{flag_name(name)} has no place in one line of text: use fairseq-interactive")
         self.task, self.workers = loaded.task, loaded.generator.workers
+        self._run, self._recorder = loaded.generator.run, loaded.generator.recorder
+        self._translated = 0  # sentences so far, which numbers them in a store
         self.codec, self._hidden = loaded.task.codec, loaded.generator.symbols_to_strip_from_output
         direction, decoder, dataset = loaded.task.direction(), self.workers.decoder, loaded.config.dataset
         assert direction is not None
@@ -88,6 +90,11 @@ class Translator:
         for buffer in self.buffers(lines):
             yield from self.translate_buffer(buffer)
 
+    def finish(self) -> None:
+        """Mark the store of `save_soft_targets` as whole, with all that has been translated."""
+        if self._recorder:
+            self._recorder.writer.finish(self._translated)
+
     def buffers(self, lines: Iterable[str]) -> Iterator[list[str]]:
         buffer: list[str] = []
         characters = 0
@@ -113,9 +120,10 @@ class Translator:
 
     def _translate(self, sources: Sequence[Tokens]) -> list[str]:
         groups = list(self.batches(sources))
-        batches = [Batch(self.direction, [sources[index] for index in group]) for group in groups]
+        whole = Batch(self.direction, sources, ids=range(self._translated, self._translated + len(sources)))
+        self._translated += len(sources)
         texts = [""] * len(sources)
-        for group, results in zip(groups, self.workers.run(batches), strict=True):
+        for group, results in zip(groups, self._run([whole.select(group) for group in groups]), strict=True):
             for index, hypotheses in zip(group, results, strict=True):
                 texts[index] = " ".join(self.codec.decode(hypotheses[0].tokens.tolist(), self._hidden).splitlines())
         return texts

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from unittest import mock
 
 from fairseq_ext.cli.main import COMMANDS
+from fairseq_ext.compat.checkpoints import read_checkpoint
+from fairseq_ext.compat.remedies import DUPLICATE_ENCODER_TENSORS
 
 
 @dataclass
@@ -39,6 +41,12 @@ def ext(flags):
         importlib.import_module(f"fairseq_ext.cli.{COMMANDS[command][0]}").main(arguments)
     out.seek(0)
     return out.read()
+
+
+def weights(path):
+    """A checkpoint's tensors, but for those that fairseq leaves uninitialised or stale."""
+    unused = ("_float_tensor", *DUPLICATE_ENCODER_TENSORS)
+    return {name: x for name, x in read_checkpoint(str(path))["model"].items() if not name.endswith(unused)}
 
 
 def parse(output):

@@ -43,7 +43,7 @@ def test_greedy_smollm_equals_transformers(fixtures):
 
 
 def test_models_with_other_tokenizers_are_refused():
-    with pytest.raises(InputError, match="tokenizers of .* differ"):
+    with pytest.raises(InputError, match=r"tokenizers of .* differ"):
         Translator([T5, SMOLLM], "en", "de")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import sacrebleu
 import torch
-from commands import best, generate, run
+from commands import best, generate, run, weights
 from toy import ARCHITECTURES, PAIRS, TRAINING
 
 from fairseq_ext.compat.checkpoints import read_checkpoint
@@ -46,7 +46,7 @@ def test_training_and_resuming_equal_stock(toy, task, tmp_path):
     train(toy, task, tmp_path / "ours", "--max-update 3 --eval-bleu --eval-bleu-args '{\"max_len_b\": 3}'")
     ours = train(toy, task, tmp_path / "ours", "--max-update 6")
     stock = train(toy, task, tmp_path / "stock", "--max-update 6", stock=True)
-    torch.testing.assert_close(read_checkpoint(str(ours))["model"], read_checkpoint(str(stock))["model"])
+    torch.testing.assert_close(weights(ours), weights(stock))
 
 
 def test_bf16_and_tensorboard(toy, tmp_path):

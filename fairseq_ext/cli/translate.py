@@ -55,6 +55,7 @@ def main(arguments: Sequence[str]) -> None:
             output.writelines(f"{line}\n" for line in translator.translate_buffer(buffer))
             output.flush()
             progress.update(len(buffer))
+        translator.finish()
 
 
 def _lines(path: str) -> Iterator[str]:

@@ -5,7 +5,7 @@ import hashlib
 import pickle
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from fairseq_ext.errors import InputError
 
 STATE_KEY = "fairseq_ext"  # our entry in a checkpoint's task state
 STATE_VERSION = 1
+SAMPLES, SAMPLE_BYTES = 64, 4096
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,17 @@ class Checkpoint:
 
 def fingerprint(symbols: list[str]) -> str:
     return hashlib.sha256("\n".join(symbols).encode()).hexdigest()[:16]
+
+
+def file_digest(paths: Iterable[Path]) -> str:
+    """Of evenly spaced samples, so that gigabytes need not be read."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with open(path, "rb") as file:
+            for sample in range(SAMPLES):
+                file.seek(path.stat().st_size * sample // SAMPLES)
+                digest.update(file.read(SAMPLE_BYTES))
+    return digest.hexdigest()[:16]
 
 
 def inspect_checkpoint(path: str, overrides: Mapping[str, Any] | None = None) -> Checkpoint:

@@ -15,6 +15,7 @@ class Hypothesis(NamedTuple):
     tokens: np.ndarray  # with any leading tag, and the end token
     token_scores: np.ndarray
     score: float
+    top: tuple[np.ndarray, np.ndarray] | None = None  # tokens and log-probabilities after the tags, (T, k)
 
 
 class Beams:

@@ -1,6 +1,5 @@
 """Translates and scores batches of bare token sequences with a cast of models."""
 
-import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,12 +10,13 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.decoding.beams import Hypothesis
+from fairseq_ext.decoding.forced import score_targets
 from fairseq_ext.decoding.options import AMATEUR_PLAUSIBILITY, DEFAULT_BETA, MethodOptions, SearchOptions
 from fairseq_ext.decoding.rule import Rule
 from fairseq_ext.decoding.search import Limits, Search, SpecialTokens
 from fairseq_ext.decoding.sources import SourcePool
 from fairseq_ext.decoding.strategies import choose_strategy
-from fairseq_ext.decoding.views import Cast, Model, Request, Views
+from fairseq_ext.decoding.views import Cast, Encodings, Model, Request, Views
 from fairseq_ext.errors import InputError
 from fairseq_ext.text.layouts import Direction, Layout, Tokens
 
@@ -33,17 +33,18 @@ class Batch(NamedTuple):
     targets: Sequence[Tokens] | None = None  # to score, in place of a search
     prefixes: Sequence[Tokens] | None = None  # forced after any leading tags
     constraints: Tensor | None = None  # as fairseq packs them
-    ids: Sequence[int] | None = None  # what fairseq's prefix_allowed_tokens_fn is told
+    ids: Sequence[int] | None = None  # the sentences' numbers in their input
+    top_k: int = 0  # give the best hypothesis its distributions, over this many words
+
+    def select(self, rows: Sequence[int]) -> "Batch":
+        columns = {name: getattr(self, name) for name in ("sources", "targets", "prefixes", "ids")}
+        chosen: dict[str, Any] = {name: [x[row] for row in rows] for name, x in columns.items() if x is not None}
+        return self._replace(**chosen, constraints=None if self.constraints is None else self.constraints[list(rows)])
 
     def split(self, most: int) -> list["Batch"]:
         """Even pieces of at most `most` sentences."""
         count = len(self.sources)
-        bounds = np.linspace(0, count, -(-count // most) + 1).round().astype(int)
-        columns: Sequence[Any] = self[1:]
-        return [
-            Batch._make([self.direction, *(None if column is None else column[start:end] for column in columns)])
-            for start, end in itertools.pairwise(bounds)
-        ]
+        return [self.select(rows.tolist()) for rows in np.array_split(np.arange(count), -(-count // most))]
 
 
 def assemble_cast(
@@ -111,42 +112,47 @@ class Decoder:
     @torch.inference_mode()
     def run(self, batch: Batch) -> list[list[Hypothesis]]:
         """Each sentence's hypotheses, best first; or, if the batch has targets, their scores."""
-        if batch.targets is None:
-            return self._translate(batch)
-        views = 1 + len(self._rule(batch.direction).contrast_weights)
-        per_sentence = views * (max(map(len, batch.targets)) + 1) * self.vocabulary_size
-        return [[scored] for piece in batch.split(SCORED_LOGITS // per_sentence or 1) for scored in self._score(piece)]
+        encodings: Encodings = {}
+        if batch.targets is not None:
+            closing = self.layout.closing(batch.direction)
+            return [
+                [scored] for scored in self._score(batch, [target + closing for target in batch.targets], encodings)
+            ]
+        results = self._translate(batch, encodings)
+        if batch.top_k:
+            # A second pass over the best hypothesis costs less than keeping the top k of every beam.
+            lead = len(self.layout.frame((), batch.direction).start) - 1
+            written = [tuple(found[0].tokens[lead:].tolist()) for found in results]
+            for found, scored in zip(results, self._score(batch, written, encodings), strict=True):
+                found[0] = found[0]._replace(top=scored.top)
+        return results
 
-    def _translate(self, batch: Batch) -> list[list[Hypothesis]]:
+    def _translate(self, batch: Batch, encodings: Encodings) -> list[list[Hypothesis]]:
         sources, direction = batch.sources, batch.direction
         rule = self._rule(direction)
         end = self.layout.closing(direction)[-1]
+        views = Views(self.cast, self._requests(sources, direction), encodings)
         strategy = choose_strategy(
             self.stock_strategy,
-            ids=torch.tensor(batch.ids or range(len(sources)), device=self.cast.members[0].backend.device),
+            ids=torch.tensor(batch.ids or range(len(sources)), device=views.device),
             constraints=batch.constraints,
             beam_size=self.options.beam_size,
             end=end,
-            contrastive=bool(rule.contrast_weights or rule.plausibility or self.cast.amateurs),
+            contrastive=rule.is_contrastive(views.logits()),
         )
         pairs = zip(sources, batch.prefixes or [()] * len(sources), strict=True)
         limits = [self._limits(source, prefix, direction) for source, prefix in pairs]
-        views = Views(self.cast, self._requests(sources, direction))
         return Search(views, rule, strategy, self.options, limits, self.special, end).run()
 
-    def _score(self, batch: Batch) -> Iterator[Hypothesis]:
-        """A token that the rule makes impossible scores -inf."""
-        rule, closing = self._rule(batch.direction), self.layout.closing(batch.direction)
-        targets = [target + closing for target in batch.targets or ()]
-        views = Views(self.cast, self._requests(batch.sources, batch.direction), [t[:-1] for t in targets])
-        scores = rule.score(views.logits()).dense()
-        leading = rule.plain(views.lead_logits()) if views.lead else scores[:, :0]
-        for row, target in enumerate(targets):
-            parts = [part[row, range(len(t)), list(t)] for part, t in ((leading, views.lead), (scores, target))]
-            token_scores = torch.cat(parts).cpu().numpy()
-            if np.isnan(token_scores).any():
-                raise views.nan_error()
-            yield Hypothesis(np.array(views.lead + target), token_scores, float(token_scores.mean()))
+    def _score(self, batch: Batch, targets: Sequence[Tokens], encodings: Encodings) -> Iterator[Hypothesis]:
+        """`targets` have their end, but no leading tags."""
+        rule, requests = self._rule(batch.direction), self._requests(batch.sources, batch.direction)
+        logits = len(requests[0]) * max(map(len, targets)) * self.vocabulary_size
+        size = SCORED_LOGITS // logits or 1
+        for start in range(0, len(targets), size):
+            piece = targets[start : start + size]
+            views = Views(self.cast, requests[start : start + size], encodings, [target[:-1] for target in piece])
+            yield from score_targets(views, rule, piece, batch.top_k)
 
     def _rule(self, direction: Direction) -> Rule:
         method = self.method

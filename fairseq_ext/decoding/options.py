@@ -7,7 +7,7 @@ from typing import Any, Optional
 
 from fairseq_ext.backends.base import Weakening
 from fairseq_ext.errors import InputError
-from fairseq_ext.flags import flag, flag_name
+from fairseq_ext.flags import check_range, flag, flag_name
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +33,8 @@ class MethodOptions:
         None,
         f"rule out tokens below this share of the best one; {AMATEUR_PLAUSIBILITY} with an amateur, else 0",
     )
+    save_soft_targets: Optional[str] = flag(None, "a folder to store the output in, with its top-k distributions")
+    soft_targets_k: int = flag(20, "how many words each stored distribution has, or a live teacher's")
     cpu_workers: int = flag(0, "processes to decode in on a CPU; 0 takes one for each core if the models are small")
 
     @staticmethod
@@ -46,16 +48,17 @@ class MethodOptions:
         if self.ensemble_mode not in ("prob", "logprob"):
             raise InputError(f"--ensemble-mode must be prob or logprob, not {self.ensemble_mode!r}")
         for name in ("source_contrast", "language_contrast", "plausibility"):
-            _check_range(flag_name(name), getattr(self, name), most=1)
+            check_range(flag_name(name), getattr(self, name), most=1)
         for name in ("amateur_weight", "amateur_beta"):
-            _check_range(flag_name(name), getattr(self, name))
+            check_range(flag_name(name), getattr(self, name))
             if getattr(self, name) is not None and self.amateur is None:
                 raise InputError(f"{flag_name(name)} needs --amateur")
         if self.amateur_weight is not None and self.amateur_beta is not None:
             raise InputError("give --amateur-weight (fixed) or --amateur-beta (dynamic), not both")
-        if self.contrast_sources < 1:
-            raise InputError(f"--contrast-sources must be at least 1, not {self.contrast_sources}")
-        _check_range("--cpu-workers", self.cpu_workers)
+        for name in ("contrast_sources", "soft_targets_k"):
+            if getattr(self, name) < 1:
+                raise InputError(f"{flag_name(name)} must be at least 1, not {getattr(self, name)}")
+        check_range("--cpu-workers", self.cpu_workers)
         self.weakening()
         self._warn_of_idle_flags()
 
@@ -66,7 +69,7 @@ class MethodOptions:
         if len(weights) != members:
             raise InputError(f"--ensemble-weights has {len(weights)} weights for {members} members")
         for weight in weights:
-            _check_range("each of --ensemble-weights", weight)
+            check_range("each of --ensemble-weights", weight)
         if not any(weights):
             raise InputError("--ensemble-weights are all 0")
         return [weight / sum(weights) for weight in weights]
@@ -78,7 +81,7 @@ class MethodOptions:
             return Weakening(attention_scale=0.0)
         if kind == "attention-scale":
             scale = _number("--amateur attention-scale:SCALE", amount)
-            _check_range("the scale of --amateur attention-scale", scale, most=1)
+            check_range("the scale of --amateur attention-scale", scale, most=1)
             return Weakening(attention_scale=scale)
         if kind == "early-exit":
             if not amount.isdecimal() or int(amount) < 1:
@@ -130,9 +133,3 @@ def _number(name: str, text: str) -> float:
         return float(text)
     except ValueError:
         raise InputError(f"{name} needs a number, not {text!r}") from None
-
-
-def _check_range(name: str, value: float | None, most: float = math.inf) -> None:
-    if value is not None and not (0 <= value <= most and math.isfinite(value)):
-        allowed = f"between 0 and {most:g}" if math.isfinite(most) else "a finite number, 0 or more"
-        raise InputError(f"{name} must be {allowed}, not {value}")

@@ -39,10 +39,13 @@ class Rule:
     amateur_beta: float = 0.0
     plausibility: float = 0.0
 
+    def is_contrastive(self, logits: Logits) -> bool:
+        return bool(self.contrast_weights or self.plausibility or logits.amateurs)
+
     def score(self, logits: Logits) -> Scores:
         """(B, W, V), not renormalised."""
         mixes_probabilities = self.average_probabilities and len(logits.members) > 1
-        if not (self.contrast_weights or self.plausibility or logits.amateurs or mixes_probabilities):
+        if not (self.is_contrastive(logits) or mixes_probabilities):
             return Scores(self.plain(logits))
         probabilities = self._mix(logits.members)
         p = s = probabilities[:, 0]

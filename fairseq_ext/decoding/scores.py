@@ -57,6 +57,21 @@ class Scores:
         """The best score of each hypothesis, (B, W). NaN if any of its scores is."""
         return self._block_maxima().amax(-1)
 
+    def of(self, tokens: Tensor) -> Tensor:
+        """The score of one token for each hypothesis, (B, W)."""
+        return self._log(self._values.gather(2, tokens[:, :, None]))[:, :, 0]
+
+    def normaliser(self) -> Tensor:
+        """log Σ exp(score), (B, W)."""
+        return self._values.logsumexp(-1) if self._logarithmic else self._values.clamp(min=0).sum(-1).log()
+
+    def top_of_each(self, count: int) -> tuple[Tensor, Tensor]:
+        """Each hypothesis's best tokens and their scores, (B, W, count)."""
+        shape = self._values.shape
+        apart = Scores(self._values.view(-1, 1, shape[2]), logarithmic=self._logarithmic)
+        best = apart.top(self._values.new_zeros(shape[0] * shape[1], 1), count)
+        return best.tokens.view(*shape[:2], -1), best.totals.view(*shape[:2], -1)
+
     def top(self, totals: Tensor, count: int) -> Candidates:
         """Each sentence's `count` best continuations, best first, of hypotheses that score `totals` (B, W)."""
         sentences, width, words = self._values.shape

@@ -16,6 +16,7 @@ from fairseq_ext.errors import InputError, ModelError
 from fairseq_ext.text.layouts import Direction, Layout, ModelInput, Tokens
 
 Request = tuple[Tokens, Direction]  # a bare source, and the direction to ask for
+Encodings = dict[int, tuple[dict[Tokens, int], Any]]  # by backend: each source's number, and the encoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class _Rows:
         model: Model,
         requests: Sequence[Sequence[Request]],
         targets: Sequence[Tokens] | None,
-        encodings: dict[int, tuple[dict[Tokens, int], Any]],
+        encodings: Encodings,
     ) -> None:
         self.model, self.views = model, len(requests[0])
         backend = model.backend
@@ -52,7 +53,8 @@ class _Rows:
         self.start = inputs[0].start
         rows = [framed.start + (targets[row // self.views] if targets else ()) for row, framed in enumerate(inputs)]
         self._check_lengths(inputs, rows)
-        if id(backend) not in encodings:  # a weakened member reads the member's own encoding
+        # A weakened member reads the member's own encoding, and a second pass reads the first one's.
+        if id(backend) not in encodings or any(each.source not in encodings[id(backend)][0] for each in inputs):
             distinct = {source: index for index, source in enumerate(dict.fromkeys(i.source for i in inputs))}
             encodings[id(backend)] = distinct, backend.encode(list(distinct))
         distinct, encoded = encodings[id(backend)]
@@ -89,10 +91,13 @@ class Views:
     """
 
     def __init__(
-        self, cast: Cast, requests: Sequence[Sequence[Request]], targets: Sequence[Tokens] | None = None
+        self,
+        cast: Cast,
+        requests: Sequence[Sequence[Request]],
+        encodings: Encodings,
+        targets: Sequence[Tokens] | None = None,
     ) -> None:
         true_only = [sentence[:1] for sentence in requests]
-        encodings: dict[int, Any] = {}
         self._parts = [
             [_Rows(model, requests, targets, encodings) for model in cast.members],
             [_Rows(model, true_only, targets, encodings) for model in cast.amateurs],

@@ -1,7 +1,6 @@
 """Where a model's files are, pinned so that they cannot change unnoticed. They are never copied."""
 
 import functools
-import hashlib
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,12 +8,12 @@ from typing import Any, NamedTuple
 import huggingface_hub
 from tqdm import tqdm
 
+from fairseq_ext.compat.checkpoints import file_digest
 from fairseq_ext.errors import InputError
 
 SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.jinja"]  # no code
 OTHER_FORMATS = ["*/*", "consolidated*"]
 WEIGHT_FILES = ["*.safetensors", "*_model*.bin"]  # by preference; torch reads the second with weights_only
-SAMPLES, SAMPLE_BYTES = 64, 4096
 
 
 class Origin(NamedTuple):
@@ -78,11 +77,4 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
 
 
 def _digest(folder: Path) -> str:
-    """Of evenly spaced samples, so that gigabytes need not be read."""
-    digest = hashlib.sha256()
-    for path in sorted(path for pattern in WEIGHT_FILES for path in folder.glob(pattern)):
-        with open(path, "rb") as file:
-            for sample in range(SAMPLES):
-                file.seek(path.stat().st_size * sample // SAMPLES)
-                digest.update(file.read(SAMPLE_BYTES))
-    return digest.hexdigest()[:16]
+    return file_digest(sorted(path for pattern in WEIGHT_FILES for path in folder.glob(pattern)))

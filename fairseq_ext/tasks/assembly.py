@@ -11,12 +11,14 @@ from fairseq.tasks import FairseqTask
 from fairseq_ext.backends.process import keep_freed_memory
 from fairseq_ext.compat.checkpoints import inspect_checkpoint
 from fairseq_ext.decoding.decoder import Decoder, assemble_cast
-from fairseq_ext.decoding.options import SearchOptions
+from fairseq_ext.decoding.options import MethodOptions, SearchOptions
 from fairseq_ext.decoding.views import Model
 from fairseq_ext.decoding.workers import Workers, worker_count
 from fairseq_ext.errors import InputError
+from fairseq_ext.soft_targets.writer import StoreWriter
 from fairseq_ext.tasks.alignment import AttentionAligner
 from fairseq_ext.tasks.generator import BatchReader, Generator
+from fairseq_ext.tasks.recording import Recorder, describe
 
 if TYPE_CHECKING:
     from fairseq_ext.tasks.base import ExtTask
@@ -29,12 +31,13 @@ def assemble_generator(
     options, strategy = (SearchOptions(), None) if score_reference else _search(task, flags, allowed_tokens)
     paths = task.command.paths if len(task.command.paths) == len(models) else [""] * len(models)
     members = [as_member(task, model, path) for model, path in zip(models, paths, strict=True)]
-    amateur = None
-    if task.amateur_path:
-        amateur = as_member(task, load_beside(task, task.amateur_path, models[0]), task.amateur_path)
-    language_model = None if score_reference else _language_model(task, flags, extras, models[0], members[0])
-    cast = assemble_cast(members, task.method, amateur, language_model)
-    decoder = Decoder(cast, task.method, options, task.special_tokens(), task.vocabulary_size, task.pool, strategy)
+    like, amateur = next(models[0].parameters()), None
+    method = MethodOptions() if task.teacher_paths else task.method  # the flags then describe the teacher
+    if task.amateur_path and not task.teacher_paths:
+        amateur = as_member(task, load_model(task, task.amateur_path).to(like), task.amateur_path)
+    language_model = None if score_reference else _language_model(task, flags, extras, like, members[0])
+    cast = assemble_cast(members, method, amateur, language_model)
+    decoder = Decoder(cast, method, options, task.special_tokens(), task.vocabulary_size, task.pool, strategy)
     reader = BatchReader(task.data_layout(), task.direction(), task.target_dictionary.pad())
     if reader.direction:
         decoder.prepare(reader.direction)
@@ -44,12 +47,14 @@ def assemble_generator(
     workers = worker_count(task.method.cpu_workers, models) if task.command.paths and not random else 1
     if task.command.paths:
         keep_freed_memory()
+    runner = Workers(decoder, workers)
     return Generator(
-        Workers(decoder, workers),
+        runner,
         reader,
         symbols_to_strip=task.symbols_to_strip(decoder.layout),
         score_reference=score_reference,
         align=_aligner(task, models, members, getattr(flags, "print_alignment", None)),
+        recorder=_recorder(task, runner, flags),
     )
 
 
@@ -61,12 +66,25 @@ def as_member(task: "ExtTask", model: Any, path: str) -> Model:
     return Model(name, task.backend(model, name), task.model_layout(model, task.checkpoints.get(path)))
 
 
-def load_beside(task: Any, path: str, like: Any, **overrides: Any) -> Any:
-    """A checkpoint's model, ready to decode on the device and in the precision of `like`."""
+def load_model(task: Any, path: str, **overrides: Any) -> Any:
+    """A checkpoint's model, ready to decode. Without a task it brings its own."""
     overrides = {**(task.command.overrides if task else {}), **overrides}
     (model,), _ = checkpoint_utils.load_model_ensemble([path], overrides, task)
-    model.to(next(like.parameters())).make_generation_fast_()
+    model.make_generation_fast_()
     return model
+
+
+def _recorder(task: "ExtTask", workers: Workers, flags: Any) -> Recorder | None:
+    if not task.method.save_soft_targets:
+        return None
+    if getattr(flags, "nbest", 1) > 1:
+        raise InputError("--save-soft-targets keeps one translation of each sentence, so --nbest must be 1")
+    symbols = [words.symbols for words in task.dictionaries.values()]
+    recorder = Recorder(
+        workers, StoreWriter(task.method.save_soft_targets, describe(task, workers.decoder, flags), symbols)
+    )
+    recorder.skip(task.skipped)
+    return recorder
 
 
 def _search(task: "ExtTask", flags: Any, allowed_tokens: Any) -> tuple[SearchOptions, Any]:
@@ -80,7 +98,7 @@ def _language_model(task: "ExtTask", flags: Any, extras: dict[str, Any], like: A
     model, path = extras.get("lm_model"), getattr(flags, "lm_path", None)
     if model is None and path:  # fairseq-interactive accepts --lm-path and does not load it
         inspect_checkpoint(path)
-        model = load_beside(None, path, like, data=task.cfg.data)
+        model = load_model(None, path, data=task.cfg.data).to(like)
     if model is None:
         return None
     if model.decoder.dictionary.symbols != task.target_dictionary.symbols:

@@ -4,7 +4,7 @@ import argparse
 import functools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,14 @@ from fairseq_ext.decoding.search import SpecialTokens
 from fairseq_ext.decoding.sources import SourcePool
 from fairseq_ext.errors import InputError, print_without_traceback
 from fairseq_ext.tasks.assembly import assemble_generator
-from fairseq_ext.tasks.command import Command, check_generation_flags
+from fairseq_ext.tasks.command import Command, check_generation_flags, record_as_stock
 from fairseq_ext.tasks.dictionaries import check_dictionaries
 from fairseq_ext.tasks.generator import Generator
 from fairseq_ext.tasks.lookahead import LookAhead
+from fairseq_ext.tasks.stored_pairs import DistillationDataset, StoredPairs
 from fairseq_ext.tasks.validation import Validation
 from fairseq_ext.text.codec import Codec
-from fairseq_ext.text.layouts import Direction, Layout, TagLayout
+from fairseq_ext.text.layouts import Direction, Layout, TagLayout, Tokens
 from fairseq_ext.text.lines import read_lines
 
 logger = logging.getLogger(__name__)
@@ -36,6 +37,11 @@ logger = logging.getLogger(__name__)
 
 class ExtTask(FairseqTask):
     """Goes before a stock task among a class's bases."""
+
+    # Set by the distillation criterion.
+    stores: Sequence[StoredPairs] = ()
+    parallel_copies = 0
+    skipped: Sequence[int] = ()  # the sentences that are too long to decode
 
     # What a task says of its sentences and models.
 
@@ -49,6 +55,14 @@ class ExtTask(FairseqTask):
     def direction(self) -> Direction | None:
         """None if it differs between sentences."""
         return Direction(self.cfg.source_lang, self.cfg.target_lang)
+
+    def continuation(self) -> Callable[[Tokens], Tokens]:
+        """Turns a bare text's tokens into those that the model would write for it."""
+        return tuple
+
+    def stock_record(self) -> Any:
+        """The stock task's config, if it can run the models that this one trains."""
+        return None
 
     def special_tokens(self) -> SpecialTokens:
         return SpecialTokens(self.target_dictionary.pad(), self.target_dictionary.unk())
@@ -118,10 +132,14 @@ class ExtTask(FairseqTask):
     @classmethod
     def setup_task(cls, cfg: Any, **kwargs: Any) -> "ExtTask":
         method, command = MethodOptions.of(cfg), Command.around(cfg)
-        method.member_weights(len(command.paths) or 1)
+        method.member_weights(len(command.paths or command.teachers) or 1)
+        if method.save_soft_targets and not command.paths:
+            raise InputError("--save-soft-targets is for decoding: to train on a store, give --soft-targets")
         task = super().setup_task(cls.stock_config(cfg), **kwargs)
         task.cfg, task.method, task.command = cfg, method, command
         task.check_before_loading()
+        if not command.paths:
+            record_as_stock(cfg, task.stock_record())
         return task
 
     def check_before_loading(self) -> None:
@@ -135,7 +153,8 @@ class ExtTask(FairseqTask):
         self._validator: Generator | None = None
         self.check_contrast_languages()
         self.amateur_path = self.find_checkpoint(path) if (path := method.amateur_checkpoint()) else None
-        paths = [*([] if command.sharded_checkpoints else command.paths), self.amateur_path]
+        self.teacher_paths = [self.find_checkpoint(path) for path in command.teachers]
+        paths = [*([] if command.sharded_checkpoints else command.paths), *self.teacher_paths, self.amateur_path]
         self.checkpoints = {path: inspect_checkpoint(path, command.overrides) for path in paths if path}
         self.check_checkpoints(list(self.checkpoints.values()))
         file = method.contrast_source_file
@@ -164,7 +183,10 @@ class ExtTask(FairseqTask):
             indices = indices[indices % self.command.shards == self.command.shard]
             if not len(indices):
                 raise InputError(f"shard {self.command.shard} is empty: there are more shards than sentences")
-        return super().filter_indices_by_size(indices, dataset, *args, **kwargs)
+        kept = super().filter_indices_by_size(indices, dataset, *args, **kwargs)
+        if self.method.save_soft_targets:
+            self.skipped = np.setdiff1d(indices, kept).tolist()
+        return kept
 
     def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         epochs = super().get_batch_iterator(dataset, *args, **kwargs)
@@ -191,6 +213,18 @@ class ExtTask(FairseqTask):
         return generator.generate(models, sample, prefix_tokens, constraints)
 
     # Training. Calling FairseqTask skips the stock --eval-bleu, which only the bilingual task has.
+
+    def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
+        if not self.stores or split != self.cfg.train_subset:
+            self.load_parallel(split, *args, **kwargs)
+            return
+        self.datasets.pop(split, None)
+        if self.parallel_copies:
+            self.load_parallel(split, *args, **kwargs)
+        self.datasets[split] = DistillationDataset(self, self.stores, self.datasets.get(split), self.parallel_copies)
+
+    def load_parallel(self, split: str, *args: Any, **kwargs: Any) -> None:
+        super().load_dataset(split, *args, **kwargs)
 
     def own_state(self) -> dict[str, Any]:
         return {"dictionaries": self.fingerprints}

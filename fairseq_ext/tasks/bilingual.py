@@ -1,6 +1,7 @@
 """`ext_translation`: bilingual models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
@@ -19,3 +20,7 @@ class ExtTranslationConfig(MethodOptions, TranslationConfig):
 class ExtTranslationTask(ExtTask, TranslationTask):
     def data_layout(self) -> TagLayout:
         return TagLayout.bilingual(self.target_dictionary.eos())
+
+    def stock_record(self) -> Any:
+        values = {item.name: getattr(self.cfg, item.name) for item in fields(TranslationConfig)}
+        return {**values, "_name": "translation", "dataset_impl": getattr(self.cfg.dataset_impl, "value", None)}

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.dataclass.configs import GenerationConfig
+from fairseq.dataclass.utils import omegaconf_no_object_check
 from omegaconf import DictConfig
 
 from fairseq_ext.errors import InputError
@@ -43,6 +44,7 @@ COMPANIONS = {
 @dataclass(frozen=True)
 class Command:
     paths: list[str] = field(default_factory=list)  # the members; none unless the command decodes
+    teachers: list[str] = field(default_factory=list)
     overrides: dict[str, Any] = field(default_factory=dict)
     sharded_checkpoints: bool = False
     seed: int = 1
@@ -67,6 +69,7 @@ class Command:
             raise InputError(f"--shard-id must be from 0 to {root.dataset.num_shards - 1} (--num-shards less 1)")
         return Command(
             paths=paths,
+            teachers=utils.split_paths(teacher) if (teacher := getattr(root.criterion, "teacher", None)) else [],
             overrides=ast.literal_eval(root.common_eval.model_overrides),
             sharded_checkpoints=root.checkpoint.checkpoint_shard_count > 1,
             seed=root.common.seed,
@@ -78,6 +81,14 @@ class Command:
             tokenizer=root.tokenizer,
             bpe=root.bpe,
         )
+
+
+def record_as_stock(task_config: Any, stock: Any) -> None:
+    """Have checkpoints name the stock task, so that they load where this plugin is not installed."""
+    root: Any = task_config._get_root() if isinstance(task_config, DictConfig) else task_config
+    if stock is not None and root is not task_config:
+        with omegaconf_no_object_check():
+            root.task = stock
 
 
 def _precision(flags: Any) -> torch.dtype:
@@ -92,10 +103,15 @@ def _first_checkpoint(flags: Any) -> str | None:
     return last if os.path.exists(last) else flags.finetune_from_model
 
 
+def changed_flags(flags: Any) -> dict[str, Any]:
+    """The generation flags that are not at their defaults."""
+    defaults = vars(GenerationConfig()).items()
+    return {name: getattr(flags, name) for name, default in defaults if getattr(flags, name, default) != default}
+
+
 def check_generation_flags(flags: Any, *, has_dataset: bool) -> None:
     """Refuse, or warn of, each of fairseq's generation flags that would otherwise be ignored."""
-    defaults = GenerationConfig()
-    given = [name for name, default in vars(defaults).items() if getattr(flags, name, default) != default]
+    defaults, given = GenerationConfig(), changed_flags(flags)
     for name in given:
         if name in NON_AUTOREGRESSIVE_FLAGS:
             raise InputError(f"{flag_name(name)} is for non-autoregressive models, which this task does not run")

@@ -11,6 +11,7 @@ from fairseq_ext.decoding.decoder import Batch
 from fairseq_ext.decoding.workers import Workers
 from fairseq_ext.errors import InputError
 from fairseq_ext.tasks.lookahead import WINDOW, Output, Sample
+from fairseq_ext.tasks.recording import Recorder
 from fairseq_ext.text.layouts import Direction, ModelInput, TagLayout, Tokens, strip
 
 Aligner = Callable[[Tokens, Direction, Sequence[dict[str, Any]]], None]
@@ -32,6 +33,21 @@ class BatchReader:
             directions = [self.layout.direction_of(ModelInput(*pair)) for pair in zip(framed, starts, strict=True)]
         return [(self.layout.bare_source(*pair), pair[1]) for pair in zip(framed, directions, strict=True)]
 
+    def batches(self, sample: Sample, *, with_targets: bool) -> Iterator[tuple[list[int], Batch]]:
+        """One for each direction in the sample, with the rows that it is made of."""
+        if with_targets and sample.get("target") is None:
+            raise InputError("--score-reference needs references, and this split has none")
+        sources, directions = zip(*self.sources(sample), strict=True)
+        whole = Batch(directions[0], sources, constraints=sample.get("constraints"))
+        if with_targets:
+            whole = whole._replace(targets=[*map(self.bare_target, self.rows(sample["target"]), directions)])
+        elif sample.get("prefix") is not None:
+            whole = whole._replace(prefixes=[*map(self.after_tags, self.rows(sample["prefix"]), directions)])
+        whole = whole._replace(ids=sample["id"].tolist() if "id" in sample else None)
+        for direction in dict.fromkeys(directions):
+            rows = [row for row, each in enumerate(directions) if each == direction]
+            yield rows, whole.select(rows)._replace(direction=direction)
+
     def after_tags(self, tokens: Tokens, direction: Direction) -> Tokens:
         return strip(tokens, before=self.layout.frame((), direction).start[1:])
 
@@ -51,8 +67,10 @@ class Generator:
         symbols_to_strip: set[int],
         score_reference: bool = False,
         align: Aligner | None = None,
+        recorder: Recorder | None = None,
     ) -> None:
-        self.workers, self.reader = workers, reader
+        self.workers, self.reader, self.recorder = workers, reader, recorder
+        self.run = (recorder or workers).run
         self.symbols_to_strip_from_output = symbols_to_strip
         self.score_reference, self.align = score_reference, align
 
@@ -64,38 +82,25 @@ class Generator:
         constraints: Tensor | None = None,
     ) -> Output:
         """As in fairseq, `models` is not used: they were given when the generator was built."""
+        if self.recorder and "id" not in sample:
+            raise InputError("--save-soft-targets needs fairseq-generate or fairseq-ext translate")
         if WINDOW in sample and self.workers.count > 1 and prefix_tokens is None and constraints is None:
             return sample[WINDOW].output_of(sample, self._generate)
         return self._generate([{**sample, "prefix": prefix_tokens, "constraints": constraints}])[0]
 
     def _generate(self, samples: Sequence[Sample]) -> list[Output]:
-        parts = [(index, *part) for index, sample in enumerate(samples) for part in self._batches(sample)]
+        parts = [
+            (index, *part)
+            for index, sample in enumerate(samples)
+            for part in self.reader.batches(sample, with_targets=self.score_reference)
+        ]
         outputs: list[Output] = [[[] for _ in sample["net_input"]["src_tokens"]] for sample in samples]
-        for (index, rows, batch), results in zip(parts, self.workers.run([part[2] for part in parts]), strict=True):
+        for (index, rows, batch), results in zip(parts, self.run([part[2] for part in parts]), strict=True):
             for row, source, hypotheses in zip(rows, batch.sources, results, strict=True):
                 outputs[index][row] = [_as_fairseq(hypothesis) for hypothesis in hypotheses]
                 if self.align:
                     self.align(source, batch.direction, outputs[index][row])
         return outputs
-
-    def _batches(self, sample: Sample) -> Iterator[tuple[list[int], Batch]]:
-        """One for each direction in the sample, with the rows that it is made of."""
-        reader = self.reader
-        if self.score_reference and sample.get("target") is None:
-            raise InputError("--score-reference needs references, and this split has none")
-        sources, directions = zip(*reader.sources(sample), strict=True)
-        for direction in dict.fromkeys(directions):
-            rows = [row for row, each in enumerate(directions) if each == direction]
-            batch = Batch(direction, [sources[row] for row in rows])
-            if self.score_reference:
-                targets = reader.rows(sample["target"][rows])
-                batch = batch._replace(targets=[reader.bare_target(target, direction) for target in targets])
-            elif sample.get("prefix") is not None:
-                prefixes = reader.rows(sample["prefix"][rows])
-                batch = batch._replace(prefixes=[reader.after_tags(prefix, direction) for prefix in prefixes])
-            if sample.get("constraints") is not None:
-                batch = batch._replace(constraints=sample["constraints"][rows])
-            yield rows, batch._replace(ids=sample["id"][rows].tolist() if "id" in sample else None)
 
 
 _NOTHING = torch.empty(0)

@@ -4,7 +4,7 @@
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Optional
@@ -23,7 +23,7 @@ from fairseq_ext.flags import flag
 from fairseq_ext.models.hub import HubModel
 from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.tasks.bilingual import ExtTranslationConfig
-from fairseq_ext.text.layouts import Direction, Layout, TagLayout
+from fairseq_ext.text.layouts import Direction, Layout, TagLayout, Tokens
 from fairseq_ext.text.outputs import SCRATCH_PREFIX
 from fairseq_ext.text.prompts import Prompt, PromptOptions
 
@@ -113,8 +113,11 @@ class ExtHubTask(ExtTask, TranslationTask):
     def filler(self) -> int:
         return self.tokenizer.encode("?")[-1] if self.tokenizer.unk is None else self.tokenizer.unk
 
-    def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
-        super().load_dataset(split, *args, **kwargs)
+    def continuation(self) -> Callable[[Tokens], Tokens]:
+        return self.layout.as_continuation if self.tokenizer.is_causal else tuple
+
+    def load_parallel(self, split: str, *args: Any, **kwargs: Any) -> None:
+        super().load_parallel(split, *args, **kwargs)
         dataset = self.datasets[split]
         if self.tokenizer.is_causal and dataset.tgt is not None:
             dataset.tgt = _Continuations(dataset.tgt, self.layout, self.layout.closing(self.pair))

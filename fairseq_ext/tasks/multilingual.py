@@ -66,6 +66,11 @@ class ExtMultilingualTask(ExtTask, TranslationMultiSimpleEpochTask):
         dictionary.words_in_file = len(dictionary)  # tags that the file lacks are appended in --langs order
         return dictionary
 
+    def stock_record(self) -> Any:
+        args = stock_arguments(self.cfg)
+        args.task = args._name = "translation_multi_simple_epoch"
+        return args
+
     def direction(self) -> Direction | None:
         if self.training and self.command.paths:
             raise InputError("give --source-lang and --target-lang")

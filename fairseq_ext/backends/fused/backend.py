@@ -88,11 +88,13 @@ class CausalBackend(_Decoding):
     def start(
         self, encoded: Prompts, sources: Tensor, tokens: Tensor, weakening: Weakening
     ) -> tuple["FusedSession", Tensor]:
-        session = FusedSession(self, len(encoded.rests), weakening)
+        distinct, sources = sources.unique(return_inverse=True)
+        rests = encoded.rests[distinct]
+        session = FusedSession(self, len(rests), weakening)
         if encoded.prefix:
             session.own.begin_with(encoded.prefix[: len(session.layers)])
             session.position += len(encoded.prefix[0])
-        session.read(encoded.rests.clamp(min=0), padding=encoded.rests < 0)
+        session.read(rests.clamp(min=0), padding=rests < 0)
         session.keep(sources)
         return session, session.logits(session.read(tokens), tokens)
 

@@ -1,0 +1,83 @@
+"""Adds to a store. Each job appends to files of its own, so jobs need no lock and a kill loses nothing stored."""
+
+import gzip
+import json
+import os
+import uuid
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.soft_targets.layout import INDEX, MANIFEST, SYMBOLS, Manifest, Sentence
+from fairseq_ext.soft_targets.reader import Store
+from fairseq_ext.text.outputs import atomic_file
+
+
+class StoreWriter:
+    def __init__(self, folder: str | Path, manifest: Manifest, symbols: Sequence[list[str]]) -> None:
+        """Begins a store, or goes on with one that was made in the same way. `symbols` are both vocabularies."""
+        self.folder = Path(folder)
+        if not (self.folder / MANIFEST).exists():
+            # Another shard may be writing its manifest under a hidden name at this moment.
+            if self.folder.is_file() or any(path.name not in (MANIFEST, SYMBOLS) for path in self.folder.glob("[!.]*")):
+                raise InputError(f"{folder} exists and is not a store of soft targets: choose a new folder")
+            self.folder.mkdir(parents=True, exist_ok=True)
+            distinct = symbols[:1] if symbols[0] == symbols[1] else symbols
+            with atomic_file(self.folder / SYMBOLS) as draft:
+                draft.write_bytes(gzip.compress(json.dumps(distinct, ensure_ascii=False).encode(), mtime=0))
+            manifest.write(self.folder)
+        self.earlier = Store(self.folder, allow_unfinished=True)
+        self.manifest = self.earlier.manifest
+        wanted = replace(manifest, sentences=self.manifest.sentences) if manifest.sentences is None else manifest
+        for name, theirs, ours in _differences(asdict(self.manifest), json.loads(json.dumps(asdict(wanted)))):
+            raise InputError(
+                f"the store {folder} was made with other settings ({name}: {theirs}, and now {ours}): "
+                "choose a new folder"
+            )
+        self._part = self.folder / f"part-{uuid.uuid4().hex[:12]}"
+
+    def add(self, sentences: Mapping[int, Sentence]) -> None:
+        if not sentences:
+            return
+        if self.manifest.sentences is not None and max(sentences) >= self.manifest.sentences:
+            raise self.other_input()
+        records = [self.manifest.pack(sentence) for sentence in sentences.values()]
+        entries = [
+            (number, len(sentence.source), len(sentence.target), zlib.crc32(record))
+            for (number, sentence), record in zip(sentences.items(), records, strict=True)
+        ]
+        part, self._part = self._part, self.folder / f"part-{uuid.uuid4().hex[:12]}"  # if a write fails half-way
+        # The index comes second: what it names is then always there.
+        for suffix, content in ((".data", b"".join(records)), (".index", np.array(entries, INDEX).tobytes())):
+            try:
+                with open(part.with_suffix(suffix), "ab") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+            except OSError as error:
+                raise InputError(f"cannot write to the store {self.folder}: {error.strerror}") from None
+        self._part = part
+
+    def finish(self, sentences: int) -> None:
+        """Record the length of an input that was read as a stream."""
+        if self.manifest.sentences not in (None, sentences) or sentences < len(self.earlier):
+            raise self.other_input()
+        self.manifest = replace(self.manifest, sentences=sentences)
+        self.manifest.write(self.folder)
+
+    def other_input(self) -> InputError:
+        return InputError(f"the store {self.folder} was made from another input: choose a new folder")
+
+
+def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+    for name in {**theirs, **ours}:
+        one, other = theirs.get(name), ours.get(name)
+        if isinstance(one, dict) and isinstance(other, dict):
+            yield from _differences(one, other)
+        elif one != other:
+            yield name, one, other

@@ -1,0 +1,169 @@
+"""The store of soft targets: what it holds, and that it is never mixed, lost or taken for whole."""
+
+import json
+import os
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import slow_rule
+from commands import assert_same, ext, generate
+from slow_rule import SlowRule
+
+from fairseq_ext import InputError
+from fairseq_ext.decoding.decoder import Decoder
+from fairseq_ext.soft_targets import Store
+from fairseq_ext.soft_targets.layout import Manifest, Sentence
+from fairseq_ext.soft_targets.writer import StoreWriter
+
+
+def manifest(words, sentences, k=20):
+    return Manifest(k, words, {"source": "a", "target": "b"}, "en", "de", [5], [2], {}, sentences)
+
+
+def random_sentence(rng, words, length, k=20):
+    tokens = (rng.integers(words - 30, words, shape) for shape in (length - 1, length, (length, k)))
+    scores = (-rng.random(shape).astype(np.float16) for shape in ((length, k), length + 1))
+    return Sentence(*tokens, *scores, -0.5)
+
+
+def assert_equal(store, sentences):
+    assert len(store) == len(sentences)
+    for stored, sentence in zip(store, sentences, strict=True):
+        for ours, theirs in zip(stored, sentence, strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(("words", "budget"), [(65_536, 90), (65_537, 130), (256_000, 130)])
+def test_ids_and_size(words, budget, tmp_path):
+    rng = np.random.default_rng(0)
+    sentences = [random_sentence(rng, words, rng.integers(2, 20)) for _ in range(300)]
+    StoreWriter(tmp_path, manifest(words, 300), [[], []]).add(dict(enumerate(sentences)))
+    assert_equal(Store(tmp_path), sentences)
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) <= budget * sum(len(s.target) for s in sentences)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_jobs_killed_at_any_byte_are_finished_by_later_ones(seed, tmp_path):
+    rng, choice = np.random.default_rng(seed), random.Random(seed)
+    sentences = [random_sentence(rng, 100, rng.integers(1, 6)) for _ in range(12)]
+    while (writer := StoreWriter(tmp_path, manifest(100, 12), [[], []])) and len(writer.earlier) < 12:
+        with pytest.raises(InputError, match="is unfinished"):
+            Store(tmp_path)
+        before = set(tmp_path.glob("*.index"))
+        writer.add({number: sentences[number] for number in choice.sample(range(12), 6)})
+        (index,) = set(tmp_path.glob("*.index")) - before
+        os.truncate(index, choice.randint(0, index.stat().st_size))
+    assert_equal(Store(tmp_path), sentences)
+
+
+@pytest.mark.parametrize("mode", ["", "--score-reference"])
+@pytest.mark.parametrize("contrast", [0, 0.6])
+def test_the_distributions_are_the_rules(toy, mode, contrast, tmp_path):
+    paths = [toy.model(architecture, "m2m") for architecture in ("pre-norm", "projected")]
+    (first, words), (second, _) = (slow_rule.load(toy.flags("m2m"), path) for path in paths)
+    rule = SlowRule(words, [(first, "m2m", 1), (second, "m2m", 1)], source_weight=contrast, other_sources=["<unk>"])
+    flags = f"{toy.flags('m2m')} --path {':'.join(paths)} --source-contrast {contrast} --batch-size 2 {mode}"
+    flags += "" if mode else " --max-len-b 12"
+    found = generate(f"{flags} --save-soft-targets {tmp_path}/store --soft-targets-k 7")
+    assert_same(found, generate(flags))
+    for line, (output,), stored in zip(toy.lines("en"), found.values(), Store(tmp_path / "store"), strict=True):
+        assert (words.string(stored.source), words.string(stored.target)) == (line, output.text)
+        _, s, _ = rule.terms(line, stored.target[:-1].tolist())
+        s /= s.sum(1, keepdims=True)
+        probabilities = np.exp(stored.top_log_probs.astype(float))
+        np.testing.assert_allclose(probabilities, -np.sort(-s)[:, :7], rtol=1e-2, atol=1e-5)
+        named = np.take_along_axis(s, stored.top_tokens.astype(int), 1)
+        np.testing.assert_allclose(probabilities, named * (probabilities > 0), rtol=1e-2, atol=1e-5)
+
+
+def test_shards_form_one_store_and_nothing_is_done_twice(toy, tmp_path, monkeypatch):
+    plain = f"{toy.flags('m2m')} --path {toy.model(task='m2m')} --cpu-workers 1"
+    flags, expected = f"{plain} --save-soft-targets {tmp_path}", generate(plain)
+    decoded, run = [], Decoder.run
+    monkeypatch.setattr(Decoder, "run", lambda self, batch: decoded.extend(batch.ids) or run(self, batch))
+    generate(f"{flags} --num-shards 3 --shard-id 1 --batch-size 3")
+    generate(f"{flags} --distributed-world-size 4 --distributed-rank 0 --batch-size 1")
+    with pytest.raises(InputError, match="is unfinished"):
+        Store(tmp_path)
+    for _ in range(2):
+        assert_same(generate(flags), expected, tolerance=5e-3)
+    assert sorted(decoded) == list(range(12)) and len(Store(tmp_path)) == 12
+
+
+def test_skipped_sentences_leave_a_whole_store(toy, tmp_path):
+    flags = "--max-source-positions 6 --skip-invalid-size-inputs-valid-test"
+    found = generate(f"{toy.flags()} --path {toy.model()} {flags} --save-soft-targets {tmp_path}")
+    assert [number for number, stored in enumerate(Store(tmp_path)) if len(stored.target)] == list(found)
+    assert len(found) < 12
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--beam 2", "beam: None, and now 2"),
+        ("--soft-targets-k 3", "k: 20, and now 3"),
+        ("--source-contrast 0.1", "source_contrast"),
+        ("--gen-subset valid", "input"),
+        ("--path {other}", "models"),
+        ("--save-soft-targets {data}", "exists and is not a store"),
+        ("--nbest 2", "--nbest must be 1"),
+    ],
+)
+def test_a_store_is_never_mixed_or_overwritten(toy, flags, message, tmp_path):
+    command = f"{toy.flags()} --path {toy.model()} --save-soft-targets {tmp_path}"
+    generate(f"{command} --num-shards 2")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.raises(InputError, match=message):
+        generate(f"{command} {flags.format(other=toy.model('small'), data=toy.data)}")
+    assert before == {file: file.read_bytes() for file in tmp_path.iterdir()}
+
+
+def test_translate_stores_and_resumes(toy, tmp_path):
+    command = f"translate --path {toy.model()} -i {tmp_path}/in --save-soft-targets {tmp_path}/store --buffer-size 2"
+    (tmp_path / "in").write_text("w1 w2\n\nw3\nw4 w1\n")
+    output = ext(command)
+    (index,) = tmp_path.glob("store/*.index")
+    os.truncate(index, 20)
+    assert json.loads(ext(f"show {tmp_path}/store"))["whole"] is False
+    assert ext(command) == output
+    assert [stored.source.tolist() for stored in Store(tmp_path / "store")] == [[5, 6], [7], [8, 5]]
+    source, *positions = ext(f"show {tmp_path}/store 2").splitlines()
+    assert source == "source: w4 w1"
+    assert [line.split()[0] for line in positions] == [*output.splitlines()[3].split(), "</s>"]
+    for text in ("w1 w2\nw9\nw4 w1", "w1 w2", "w1 w2\nw3\nw4 w1\nw5"):
+        (tmp_path / "in").write_text(text)
+        with pytest.raises(InputError, match="made from another input"):
+            ext(command)
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("*.data", lambda data: data[:-1], "is damaged: part-.* is missing or cut off"),
+        ("*.data", lambda data: data[:50] + bytes([data[50] ^ 1]) + data[51:], "is damaged: .* fails its checksum"),
+        ("*.index", lambda data: data[:-12], "is unfinished"),
+        ("store.json", lambda data: data[:-9], "is damaged: store.json"),
+        ("store.json", lambda data: data.replace(b'"version": 1', b'"version": 2'), "has format 2, from a newer"),
+    ],
+)
+def test_damage_is_named(file, change, message, tmp_path):
+    store = shutil.copytree(Path(__file__).parent / "formats" / "store-1", tmp_path / "store")
+    (path,) = store.glob(file)
+    path.write_bytes(change(path.read_bytes()))
+    with pytest.raises(InputError, match=message):
+        Store(store).verify()
+
+
+def test_a_store_of_format_1_opens():
+    store = Store(Path(__file__).parent / "formats" / "store-1")
+    assert store.symbols() == (["a", "b", "c"], ["x", "y", "z"])
+    assert_equal(
+        store,
+        [
+            Sentence([0, 1], [1, 2], [[1, 0], [2, 1]], [[-0.25, -2], [-0.5, -np.inf]], [-1, -0.25, -0.5], -0.75),
+            Sentence([2], [2], [[2, 0]], [[-0.125, -3]], [-1, -0.125], -0.5),
+        ],
+    )

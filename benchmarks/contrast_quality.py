@@ -2,50 +2,62 @@
 
 import argparse
 import logging
+import shlex
 import tempfile
 from pathlib import Path
 
-import sacrebleu
-from commands import best, generate
-from py3langid.langid import MODEL_FILE, LanguageIdentifier
-from real_data import CAPTIONS, NEWS, TASK, paths, prepare, read
+from real_data import CAPTIONS, NEWS, paths, read
 
 from benchmarks import FIXTURES
+from fairseq_ext import Translator
+from fairseq_ext.evaluation.corpus import Corpus, Text
+from fairseq_ext.evaluation.scoring import ScoreOptions, score
 
-SOURCE = ["--source-contrast 0.7", "--source-contrast 0.7 --contrast-source-file {input}"]
-AMATEUR = "--amateur {amateur}"
+SOURCE, AMATEUR, FLAGGED = "--source-contrast 0.7", "--amateur amateur.pt", "--contrast-when flagged"
+REAL_SOURCES = f"{SOURCE} --contrast-source-file input.txt"
+AMATEURS = [AMATEUR, "--amateur decoder-only", "--amateur attention-scale:0.25", "--amateur early-exit:2"]
+LANGUAGE = "--language-contrast {} --contrast-langs en".format
+BOTH = f"{SOURCE} {LANGUAGE(0.1)}"
+EVERY_KIND = [SOURCE, LANGUAGE(0.1), BOTH, *AMATEURS, f"{BOTH} {AMATEUR}", FLAGGED]
 SETTINGS = {
-    ("member-a", CAPTIONS, "de-fr"): [f"--language-contrast {theta} --contrast-langs en" for theta in (0.1, 0.9, 1)],
-    ("member-a", NEWS, "en-de"): [*SOURCE, AMATEUR, f"{SOURCE[0]} {AMATEUR}"],
-    ("member-a", CAPTIONS, "en-de"): SOURCE,
-    ("lowres-fr", CAPTIONS, "en-de"): SOURCE,
+    ("member-a", CAPTIONS, "de-fr"): [*EVERY_KIND, LANGUAGE(0.9), LANGUAGE(1)],
+    ("member-a", NEWS, "en-de"): [*EVERY_KIND, REAL_SOURCES, f"{SOURCE} {AMATEUR}"],
+    ("member-a", CAPTIONS, "en-de"): [*EVERY_KIND, REAL_SOURCES],
+    ("lowres-fr", CAPTIONS, "en-de"): [SOURCE, REAL_SOURCES, FLAGGED],
 }
 VALIDATION = {CAPTIONS: ("multi30k/val", slice(500)), NEWS: (NEWS, slice(200, 600))}
+
+
+def rows(model: str, sources: Text, references: Text, methods: list[str], folder: Path) -> list[str]:
+    (folder / "input.txt").write_text("\n".join(sources.lines))
+    files = {"input.txt": str(folder / "input.txt"), "amateur.pt": paths(FIXTURES, "amateur")}
+    common = ["--path", paths(FIXTURES, model), "-s", sources.name, "-t", references.name, "--max-len-b", "100"]
+    outputs = []
+    for method in methods:
+        translator = Translator.from_flags([*common, *(files.get(word, word) for word in shlex.split(method))])
+        outputs.append(Text(f"`{method}`" if method else "plain", translator.translate(sources.lines)))
+    options = ScoreOptions(source_lang=sources.name, target_lang=references.name, resamples=0)
+    return [
+        f"| {r.name} | {r.measures['chrf'].score:.2f} | {len(r.off_target)} | {len(r.chrf_below[10])} "
+        f"| {len(r.oscillating)} | {len(r.tng)} |"
+        for r in score(Corpus(sources, outputs, references), options)
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--validation", action="store_true")
-    validation = parser.parse_args().validation
+    parser.add_argument("--only", metavar="FLAGS", help="one setting beside plain decoding, such as tune's")
+    flags = parser.parse_args()
     logging.disable(logging.INFO)
-    identifier = LanguageIdentifier.from_model_file(MODEL_FILE)
-    identifier.set_languages(["en", "de", "fr", "cs"])
-    print("| model, text | flags | chrF2 | off-target | chrF2 < 10 |\n|---|---|---|---|---|")
     for (model, corpus, pair), methods in SETTINGS.items():
-        title = f"`{model}`, {pair} {'news' if corpus == NEWS else 'captions'}"
-        corpus, lines = VALIDATION[corpus] if validation else (corpus, slice(200))
-        source, target = pair.split("-")
-        references = read(FIXTURES, corpus, target, lines)
+        print(f"\n`{model}`, {pair} {'news' if corpus == NEWS else 'captions'}:\n")
+        print("| flags | chrF2 | off-target | chrF2 < 10 | oscillating | TNG |\n|---|---|---|---|---|---|")
+        corpus, lines = VALIDATION[corpus] if flags.validation else (corpus, slice(200))
+        sources, references = (Text(code, read(FIXTURES, corpus, code, lines)) for code in pair.split("-"))
         with tempfile.TemporaryDirectory() as folder:
-            flags = f"{prepare(FIXTURES, Path(folder), corpus, pair, lines)} --task ext_{TASK} --max-len-b 100"
-            files = {"input": f"{folder}/test.{source}", "amateur": paths(FIXTURES, "amateur")}
-            for method in ["", *methods]:
-                output = best(generate(f"{flags} --path {paths(FIXTURES, model)} {method.format(**files)}"))
-                chrf = sacrebleu.corpus_chrf(output, [references]).score
-                off_target = sum(identifier.classify(line)[0] != target for line in output)
-                low = sum(sacrebleu.sentence_chrf(a, [b]).score < 10 for a, b in zip(output, references, strict=True))
-                shown = f"`{method.format(input='INPUT', amateur='amateur.pt')}`" if method else "none"
-                print(f"| {'' if method else title} | {shown} | {chrf:.2f} | {off_target} | {low} |", flush=True)
+            chosen = ["", *([flags.only] if flags.only else methods)]
+            print(*rows(model, sources, references, chosen, Path(folder)), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

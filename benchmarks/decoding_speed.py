@@ -20,6 +20,7 @@ JOBS = {
     "ours, one member, one process": (f"--task ext_{TASK} --path {ONE} --cpu-workers 1", "stock, one member"),
     "stock, three members": (f"--task {TASK} --path {THREE}", None),
     "ours, three members": (f"--task ext_{TASK} --path {THREE}", "stock, three members"),
+    "ours, contrast where flagged": (f"--task ext_{TASK} --path {ONE} --contrast-when flagged", "ours, one member"),
     "ours, source and language contrast": (
         f"--task ext_{TASK} --path {ONE} --source-contrast 0.7 --language-contrast 0.1",
         "ours, one member",

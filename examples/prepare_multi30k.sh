@@ -10,8 +10,8 @@ source "$(dirname "$0")/settings.sh"
 WORDS=${WORDS:-8000}
 URL=https://raw.githubusercontent.com/multi30k/dataset/master/data/task1/raw
 
-text=$DATA/text
-mkdir -p "$text"
+text=$(mktemp -d)
+trap 'rm -rf "$text"' EXIT
 for names in train:train val:valid test_2016_flickr:test; do
   for lang in en de fr cs; do
     file=${names%:*}.$lang
@@ -23,30 +23,6 @@ for names in train:train val:valid test_2016_flickr:test; do
 done
 
 # One SentencePiece model, and so one dictionary, for all four languages.
-python - "$DATA" "$WORDS" <<'PYTHON'
-import sys
-from pathlib import Path
-
-import sentencepiece
-
-data, words = Path(sys.argv[1]), int(sys.argv[2])
-with open(data / "spm.model", "wb") as model:
-    sentencepiece.SentencePieceTrainer.train(
-        input=list(map(str, sorted(data.glob("text/train.??")))),
-        model_writer=model, vocab_size=words, character_coverage=1.0, minloglevel=2,
-    )
-pieces = sentencepiece.SentencePieceProcessor(model_file=str(data / "spm.model"))
-# The first three pieces are <unk>, <s> and </s>, which fairseq adds itself.
-(data / "dict.txt").write_text("".join(f"{pieces.id_to_piece(i)} 1\n" for i in range(3, words)), "utf-8")
-for file in list(data.glob("text/*.??")):
-    if ".pieces." not in file.name:
-        with open(file, "rb") as lines:
-            encoded = [" ".join(pieces.encode(line.decode(), out_type=str)) + "\n" for line in lines]
-        file.with_suffix(".pieces" + file.suffix).write_text("".join(encoded), "utf-8")
-PYTHON
-
-for pair in en-de en-fr en-cs de-fr; do
-  fairseq-preprocess -s "${pair%-*}" -t "${pair#*-}" --destdir "$DATA" \
-    --srcdict "$DATA/dict.txt" --tgtdict "$DATA/dict.txt" \
-    --trainpref "$text/train.pieces" --validpref "$text/valid.pieces" --testpref "$text/test.pieces"
-done
+fairseq-ext prepare --lang-pairs en-de,en-fr,en-cs,de-fr --vocab-size "$WORDS" -o "$DATA" \
+  --train "$text/train" --valid "$text/valid" --test "$text/test"
+cp -r "$text" "$DATA/text"

@@ -1,18 +1,26 @@
 """The Python interface: text in, text out."""
 
+import copy
 import itertools
+import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, overload
 
 from fairseq_ext.decoding.decoder import Batch
+from fairseq_ext.decoding.flagged import FlaggedContrast
+from fairseq_ext.decoding.options import MethodOptions
+from fairseq_ext.decoding.workers import Results, Workers
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import flag_name
 from fairseq_ext.loading import Loaded, as_flags, load
 from fairseq_ext.text.layouts import Tokens
 from fairseq_ext.text.lines import LONGEST_LINE, clean_line
 from fairseq_ext.text.splitting import join_pieces, split_line
+
+logger = logging.getLogger(__name__)
 
 COMFORTABLE_TOKENS = 128  # models that learnt from sentences drop parts of longer input
 LENGTH_RATIO = 2  # a translation may be this many times as long as its source
@@ -54,7 +62,8 @@ class Translator:
             if name in loaded.given and not (name == "nbest" and loaded.config.generation.nbest == 1):
                 raise InputError(f"{flag_name(name)} has no place in one line of text: use fairseq-interactive")
         self.task, self.workers = loaded.task, loaded.generator.workers
-        self._run, self._recorder = loaded.generator.run, loaded.generator.recorder
+        self._run: Callable[[Sequence[Batch]], list[Results]] = loaded.generator.run
+        self._recorder, self._selective = loaded.generator.recorder, loaded.generator.selective
         self._translated = 0  # sentences so far, which numbers them in a store
         self.codec, self._hidden = loaded.task.codec, loaded.generator.symbols_to_strip_from_output
         direction, decoder, dataset = loaded.task.direction(), self.workers.decoder, loaded.config.dataset
@@ -91,9 +100,28 @@ class Translator:
             yield from self.translate_buffer(buffer)
 
     def finish(self) -> None:
-        """Mark the store of `save_soft_targets` as whole, with all that has been translated."""
+        """Log what was flagged, and mark the store of `save_soft_targets` as whole."""
+        if self._selective:
+            logger.info(self._selective.summary())
         if self._recorder:
             self._recorder.writer.finish(self._translated)
+
+    def with_method(self, method: MethodOptions) -> "Translator":
+        """The same loaded models under other ensemble and contrast settings. It stores no soft targets."""
+        other = copy.copy(self)
+        other._recorder = None
+        other._selective = FlaggedContrast(self.workers, method) if method.contrast_when == "flagged" else None
+        other._run = other._selective.run if other._selective else partial(_run_with, self.workers, method)
+        return other
+
+    def canonical(self, method: MethodOptions) -> MethodOptions:
+        """One spelling for settings that decode alike. Raises if the models cannot be run so."""
+        decoder = replace(self.workers.decoder, method=method)
+        languages = list(map(decoder.layout.language, decoder.wrong_languages(method, self.direction)))
+        if not languages:
+            return replace(method, language_contrast=0.0, contrast_langs=MethodOptions.contrast_langs)
+        is_source = len(languages) == 1 and languages[0] == decoder.layout.language(self.direction.source)
+        return replace(method, contrast_langs="src") if is_source else method
 
     def buffers(self, lines: Iterable[str]) -> Iterator[list[str]]:
         buffer: list[str] = []
@@ -140,3 +168,7 @@ class Translator:
             batch.append(index)
         if batch:
             yield batch
+
+
+def _run_with(workers: Workers, method: MethodOptions, batches: Sequence[Batch]) -> list[Results]:
+    return workers.run([batch._replace(method=method) for batch in batches])

@@ -16,6 +16,7 @@ COMMANDS = {
     "prepare": ("prepare", "turn raw text into a fairseq data folder"),
     "translate": ("translate", "translate raw text, line by line"),
     "score": ("score", "score translations, and find off-target and oscillating ones"),
+    "tune": ("tune", "find the best decoding flags on a validation set"),
     "show": ("show", "look into a store of soft targets"),
     "import": ("import_model", "make a hub model usable by fairseq's commands"),
     "export": ("export_model", "write a trained hub model for transformers"),

@@ -5,8 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
-from fairseq_ext.decoding.decoder import Decoder, assemble_cast
+from fairseq_ext.decoding.decoder import Decoder
 from fairseq_ext.decoding.options import SearchOptions
+from fairseq_ext.decoding.views import Cast
 from fairseq_ext.tasks.assembly import as_member, load_model
 from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.tasks.generator import BatchReader
@@ -38,7 +39,7 @@ class LiveTeacher:
         """At the first batch, once the trainer has moved and cast the student."""
         task = self.task
         models = [as_member(task, model.to(like), path) for model, path in zip(self.models, self.paths, strict=True)]
-        cast = assemble_cast(models[: self.members], task.method, *models[self.members :])
+        cast = Cast(models[: self.members], models[self.members :])
         self._decoder = Decoder(
             cast, task.method, SearchOptions(), task.special_tokens(), task.vocabulary_size, task.pool
         )

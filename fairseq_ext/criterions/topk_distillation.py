@@ -87,6 +87,8 @@ def _check(cfg: TopkDistillationConfig, task: Any) -> None:
         raise InputError("--criterion topk_distillation needs --soft-targets, --reversed-soft-targets or --teacher")
     if cfg.soft_targets and cfg.teacher:
         raise InputError("give --soft-targets or --teacher, not both")
+    if cfg.teacher and task.method.contrast_when == "flagged":
+        raise InputError("--contrast-when flagged needs a search, and a live teacher only scores: use a store")
     if cfg.parallel_copies is not None and not stored:
         raise InputError("--parallel-copies mixes real data into stores, and there are none")
     if cfg.distill_tail not in ("renormalize", "bucket"):

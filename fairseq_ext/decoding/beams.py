@@ -16,6 +16,7 @@ class Hypothesis(NamedTuple):
     token_scores: np.ndarray
     score: float
     top: tuple[np.ndarray, np.ndarray] | None = None  # tokens and log-probabilities after the tags, (T, k)
+    faults: tuple[str, ...] = ()  # what the detectors found in its text, if they were asked
 
 
 class Beams:

@@ -1,9 +1,9 @@
 """Translates and scores batches of bare token sequences with a cast of models."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -16,13 +16,16 @@ from fairseq_ext.decoding.rule import Rule
 from fairseq_ext.decoding.search import Limits, Search, SpecialTokens
 from fairseq_ext.decoding.sources import SourcePool
 from fairseq_ext.decoding.strategies import choose_strategy
-from fairseq_ext.decoding.views import Cast, Encodings, Model, Request, Views
+from fairseq_ext.decoding.views import Cast, Encodings, Request, Views
 from fairseq_ext.errors import InputError
 from fairseq_ext.text.layouts import Direction, Layout, Tokens
 
 logger = logging.getLogger(__name__)
 
 SCORED_LOGITS = 2**25  # given translations are scored in pieces of about this many logits
+COLUMNS = ("sources", "targets", "prefixes", "ids")
+
+Screen = Callable[[Tokens, Tokens, Direction], tuple[str, ...]]  # a source and its output -> the faults
 
 
 class Batch(NamedTuple):
@@ -35,9 +38,23 @@ class Batch(NamedTuple):
     constraints: Tensor | None = None  # as fairseq packs them
     ids: Sequence[int] | None = None  # the sentences' numbers in their input
     top_k: int = 0  # give the best hypothesis its distributions, over this many words
+    method: MethodOptions | None = None  # in place of the decoder's own
+    no_repeat: int = 0  # block n-grams of this size, unless the options block shorter ones
+    screen: int = 0  # look for faults in this many hypotheses, and put the first with the fewest first
+
+    @staticmethod
+    def joined(batches: Sequence["Batch"]) -> "Batch":
+        """The sentences of batches that are alike in all else."""
+        first = batches[0]
+        names = [name for name in COLUMNS if getattr(first, name) is not None]
+        columns: dict[str, Any] = {name: [x for batch in batches for x in getattr(batch, name)] for name in names}
+        if first.constraints is not None:
+            rows = [row for batch in batches for row in cast(Tensor, batch.constraints)]
+            columns["constraints"] = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+        return first._replace(**columns)
 
     def select(self, rows: Sequence[int]) -> "Batch":
-        columns = {name: getattr(self, name) for name in ("sources", "targets", "prefixes", "ids")}
+        columns = {name: getattr(self, name) for name in COLUMNS}
         chosen: dict[str, Any] = {name: [x[row] for row in rows] for name, x in columns.items() if x is not None}
         return self._replace(**chosen, constraints=None if self.constraints is None else self.constraints[list(rows)])
 
@@ -47,20 +64,16 @@ class Batch(NamedTuple):
         return [self.select(rows.tolist()) for rows in np.array_split(np.arange(count), -(-count // most))]
 
 
-def assemble_cast(
-    members: Sequence[Model],
-    method: MethodOptions,
-    amateur: Model | None = None,
-    language_model: Model | None = None,
-) -> Cast:
-    weights = method.member_weights(len(members))
-    members = [replace(member, weight=w) for member, w in zip(members, weights, strict=True) if w]
-    amateurs = [amateur] if amateur else []
+def assemble_cast(loaded: Cast, method: MethodOptions) -> Cast:
+    """The models that a method uses, with its weights, out of those that are loaded."""
+    weights = method.member_weights(len(loaded.members))
+    members = [replace(member, weight=w) for member, w in zip(loaded.members, weights, strict=True) if w]
+    amateurs = loaded.amateurs if method.amateur else []
     if weakening := method.weakening():
         for member in members:
             member.backend.check_weakening(weakening)
         amateurs = [replace(member, weakening=weakening) for member in members]
-    return Cast(members, amateurs, [language_model] if language_model else [])
+    return Cast(members, amateurs, loaded.language_models)
 
 
 def wrong_languages(method: MethodOptions, layout: Layout, direction: Direction) -> list[str]:
@@ -86,15 +99,17 @@ def wrong_languages(method: MethodOptions, layout: Layout, direction: Direction)
 
 @dataclass
 class Decoder:
-    cast: Cast
+    loaded: Cast
     method: MethodOptions
     options: SearchOptions
     special: SpecialTokens
     vocabulary_size: int
     pool: SourcePool = field(default_factory=SourcePool)
     stock_strategy: Any = None  # fairseq's strategy for sampling, diverse beams or constraints
+    screen: Screen | None = None
 
     def __post_init__(self) -> None:
+        self.cast = assemble_cast(self.loaded, self.method)
         self.layout = self.cast.members[0].layout
         self._wrong_languages: dict[Direction, list[str]] = {}
 
@@ -103,15 +118,24 @@ class Decoder:
         if direction not in self._wrong_languages:
             for model in (*self.cast.members, *self.cast.amateurs):
                 model.layout.frame((), direction)
-            languages, *_ = [wrong_languages(self.method, m.layout, direction) for m in self.cast.members]
+            languages = self.wrong_languages(self.method, direction)
             if self.method.language_contrast and not languages:
                 logger.warning("--language-contrast has no effect: --contrast-langs names only the target")
             self._wrong_languages[direction] = languages
         return self._wrong_languages[direction]
 
+    def wrong_languages(self, method: MethodOptions, direction: Direction) -> list[str]:
+        """Raises unless every member can be asked for them."""
+        languages, *_ = [wrong_languages(method, member.layout, direction) for member in self.cast.members]
+        return languages
+
     @torch.inference_mode()
     def run(self, batch: Batch) -> list[list[Hypothesis]]:
         """Each sentence's hypotheses, best first; or, if the batch has targets, their scores."""
+        if batch.method:
+            size = min(filter(None, (batch.no_repeat, self.options.no_repeat_ngram_size)), default=0)
+            options = replace(self.options, no_repeat_ngram_size=size)
+            return replace(self, method=batch.method, options=options).run(batch._replace(method=None))
         encodings: Encodings = {}
         if batch.targets is not None:
             closing = self.layout.closing(batch.direction)
@@ -119,6 +143,9 @@ class Decoder:
                 [scored] for scored in self._score(batch, [target + closing for target in batch.targets], encodings)
             ]
         results = self._translate(batch, encodings)
+        if batch.screen:
+            for source, found in zip(batch.sources, results, strict=True):
+                self._put_sound_first(source, found, batch)
         if batch.top_k:
             # A second pass over the best hypothesis costs less than keeping the top k of every beam.
             lead = len(self.layout.frame((), batch.direction).start) - 1
@@ -126,6 +153,16 @@ class Decoder:
             for found, scored in zip(results, self._score(batch, written, encodings), strict=True):
                 found[0] = found[0]._replace(top=scored.top)
         return results
+
+    def _put_sound_first(self, source: Tokens, found: list[Hypothesis], batch: Batch) -> None:
+        assert self.screen
+        faults = []
+        for hypothesis in found[: batch.screen]:
+            faults.append(self.screen(source, tuple(hypothesis.tokens.tolist()), batch.direction))
+            if not faults[-1]:
+                break
+        fewest = min(faults, key=len)
+        found.insert(0, found.pop(faults.index(fewest))._replace(faults=fewest))
 
     def _translate(self, batch: Batch, encodings: Encodings) -> list[list[Hypothesis]]:
         sources, direction = batch.sources, batch.direction

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Optional
 
 from fairseq_ext.backends.base import Weakening
@@ -13,6 +13,10 @@ logger = logging.getLogger(__name__)
 
 DEFAULT_BETA = 0.05
 AMATEUR_PLAUSIBILITY = 0.01
+CONTRAST_FIELDS = (
+    *("source_contrast", "language_contrast", "contrast_langs"),
+    *("amateur", "amateur_weight", "amateur_beta", "plausibility"),
+)
 
 
 @dataclass
@@ -33,6 +37,8 @@ class MethodOptions:
         None,
         f"rule out tokens below this share of the best one; {AMATEUR_PLAUSIBILITY} with an amateur, else 0",
     )
+    contrast_when: str = flag("always", "always, or flagged: only where plain decoding looks wrong")
+    detached_below: float = flag(-0.9, "flag a translation whose mean natural log-probability is below this")
     save_soft_targets: Optional[str] = flag(None, "a folder to store the output in, with its top-k distributions")
     soft_targets_k: int = flag(20, "how many words each stored distribution has, or a live teacher's")
     cpu_workers: int = flag(0, "processes to decode in on a CPU; 0 takes one for each core if the models are small")
@@ -47,6 +53,10 @@ class MethodOptions:
     def check(self) -> None:
         if self.ensemble_mode not in ("prob", "logprob"):
             raise InputError(f"--ensemble-mode must be prob or logprob, not {self.ensemble_mode!r}")
+        if self.contrast_when not in ("always", "flagged"):
+            raise InputError(f"--contrast-when must be always or flagged, not {self.contrast_when!r}")
+        if not self.detached_below <= 0:
+            raise InputError(f"--detached-below must be 0 or less, not {self.detached_below}")
         for name in ("source_contrast", "language_contrast", "plausibility"):
             check_range(flag_name(name), getattr(self, name), most=1)
         for name in ("amateur_weight", "amateur_beta"):
@@ -61,6 +71,17 @@ class MethodOptions:
         check_range("--cpu-workers", self.cpu_workers)
         self.weakening()
         self._warn_of_idle_flags()
+
+    def has_contrast(self) -> bool:
+        return bool(self.source_contrast or self.language_contrast or self.amateur or self.plausibility)
+
+    def without_contrast(self) -> "MethodOptions":
+        return replace(self, **{name: getattr(MethodOptions, name) for name in CONTRAST_FIELDS})
+
+    def as_flags(self) -> list[str]:
+        """The command-line words for what is not at its default."""
+        changed = [item.name for item in fields(self) if getattr(self, item.name) != item.default]
+        return [word for name in changed for word in (flag_name(name), str(getattr(self, name)))]
 
     def member_weights(self, members: int) -> list[float]:
         if self.ensemble_weights is None:
@@ -98,6 +119,10 @@ class MethodOptions:
             "contrast_source_file": "source_contrast",
             "contrast_langs": "language_contrast",
         }
+        if self.contrast_when == "flagged" and not self.has_contrast():
+            needs = {"contrast_langs": "language_contrast"}  # source contrast is one of its own remedies
+        elif self.contrast_when == "always" and self.detached_below != MethodOptions.detached_below:
+            logger.warning("--detached-below has no effect without --contrast-when flagged")
         for name, weight in needs.items():
             if getattr(self, name) != getattr(MethodOptions, name) and not getattr(self, weight):
                 logger.warning("%s has no effect while %s is 0", flag_name(name), flag_name(weight))

@@ -14,6 +14,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from typing import Protocol
 
 import torch
 
@@ -26,6 +27,10 @@ PIECE_SENTENCES = 48  # larger batches are no faster on one core
 FEWEST_PIECES = 4  # fewer do not repay starting the workers
 
 Results = list[list[Hypothesis]]  # for each sentence of a batch
+
+
+class Runner(Protocol):
+    def run(self, batches: Sequence[Batch]) -> list[Results]: ...
 
 
 def worker_count(requested: int, models: Sequence[torch.nn.Module]) -> int:

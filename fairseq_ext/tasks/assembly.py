@@ -10,15 +10,17 @@ from fairseq.tasks import FairseqTask
 
 from fairseq_ext.backends.process import keep_freed_memory
 from fairseq_ext.compat.checkpoints import inspect_checkpoint
-from fairseq_ext.decoding.decoder import Decoder, assemble_cast
+from fairseq_ext.decoding.decoder import Decoder
+from fairseq_ext.decoding.flagged import FlaggedContrast
 from fairseq_ext.decoding.options import MethodOptions, SearchOptions
-from fairseq_ext.decoding.views import Model
-from fairseq_ext.decoding.workers import Workers, worker_count
+from fairseq_ext.decoding.views import Cast, Model
+from fairseq_ext.decoding.workers import Runner, Workers, worker_count
 from fairseq_ext.errors import InputError
 from fairseq_ext.soft_targets.writer import StoreWriter
 from fairseq_ext.tasks.alignment import AttentionAligner
 from fairseq_ext.tasks.generator import BatchReader, Generator
 from fairseq_ext.tasks.recording import Recorder, describe
+from fairseq_ext.tasks.screening import TextScreen
 
 if TYPE_CHECKING:
     from fairseq_ext.tasks.base import ExtTask
@@ -36,25 +38,33 @@ def assemble_generator(
     if task.amateur_path and not task.teacher_paths:
         amateur = as_member(task, load_model(task, task.amateur_path).to(like), task.amateur_path)
     language_model = None if score_reference else _language_model(task, flags, extras, like, members[0])
-    cast = assemble_cast(members, method, amateur, language_model)
+    cast = Cast(members, [amateur] if amateur else [], [language_model] if language_model else [])
     decoder = Decoder(cast, method, options, task.special_tokens(), task.vocabulary_size, task.pool, strategy)
+    hidden = task.symbols_to_strip(decoder.layout)
+    decoder.screen = screen = TextScreen(task, hidden)
     reader = BatchReader(task.data_layout(), task.direction(), task.target_dictionary.pad())
     if reader.direction:
         decoder.prepare(reader.direction)
+        if method.contrast_when == "flagged":
+            screen.prepare(reader.direction)
+    if method.contrast_when == "flagged" and score_reference:
+        raise InputError("--contrast-when flagged needs a search, and --score-reference makes none")
 
     # Random draws stay in one process, where the seed governs them.
     random = getattr(flags, "sampling", False) or getattr(flags, "retain_dropout", False)
     workers = worker_count(task.method.cpu_workers, models) if task.command.paths and not random else 1
     if task.command.paths:
         keep_freed_memory()
-    runner = Workers(decoder, workers)
+    pool = Workers(decoder, workers)
+    selective = FlaggedContrast(pool, method) if method.contrast_when == "flagged" else None
     return Generator(
-        runner,
+        pool,
         reader,
-        symbols_to_strip=task.symbols_to_strip(decoder.layout),
+        selective=selective,
+        symbols_to_strip=hidden,
         score_reference=score_reference,
         align=_aligner(task, models, members, getattr(flags, "print_alignment", None)),
-        recorder=_recorder(task, runner, flags),
+        recorder=_recorder(task, selective or pool, decoder, flags),
     )
 
 
@@ -74,15 +84,13 @@ def load_model(task: Any, path: str, **overrides: Any) -> Any:
     return model
 
 
-def _recorder(task: "ExtTask", workers: Workers, flags: Any) -> Recorder | None:
+def _recorder(task: "ExtTask", runner: Runner, decoder: Decoder, flags: Any) -> Recorder | None:
     if not task.method.save_soft_targets:
         return None
     if getattr(flags, "nbest", 1) > 1:
         raise InputError("--save-soft-targets keeps one translation of each sentence, so --nbest must be 1")
     symbols = [words.symbols for words in task.dictionaries.values()]
-    recorder = Recorder(
-        workers, StoreWriter(task.method.save_soft_targets, describe(task, workers.decoder, flags), symbols)
-    )
+    recorder = Recorder(runner, StoreWriter(task.method.save_soft_targets, describe(task, decoder, flags), symbols))
     recorder.skip(task.skipped)
     return recorder
 

@@ -1,5 +1,6 @@
 """The decoder behind the interface of fairseq's generator: padded batches in, dictionaries out."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,11 +9,14 @@ from torch import Tensor
 
 from fairseq_ext.decoding.beams import Hypothesis
 from fairseq_ext.decoding.decoder import Batch
+from fairseq_ext.decoding.flagged import FlaggedContrast
 from fairseq_ext.decoding.workers import Workers
 from fairseq_ext.errors import InputError
 from fairseq_ext.tasks.lookahead import WINDOW, Output, Sample
 from fairseq_ext.tasks.recording import Recorder
 from fairseq_ext.text.layouts import Direction, ModelInput, TagLayout, Tokens, strip
+
+logger = logging.getLogger(__name__)
 
 Aligner = Callable[[Tokens, Direction, Sequence[dict[str, Any]]], None]
 
@@ -67,10 +71,11 @@ class Generator:
         symbols_to_strip: set[int],
         score_reference: bool = False,
         align: Aligner | None = None,
+        selective: FlaggedContrast | None = None,
         recorder: Recorder | None = None,
     ) -> None:
         self.workers, self.reader, self.recorder = workers, reader, recorder
-        self.run = (recorder or workers).run
+        self.selective, self.run = selective, (recorder or selective or workers).run
         self.symbols_to_strip_from_output = symbols_to_strip
         self.score_reference, self.align = score_reference, align
 
@@ -84,7 +89,7 @@ class Generator:
         """As in fairseq, `models` is not used: they were given when the generator was built."""
         if self.recorder and "id" not in sample:
             raise InputError("--save-soft-targets needs fairseq-generate or fairseq-ext translate")
-        if WINDOW in sample and self.workers.count > 1 and prefix_tokens is None and constraints is None:
+        if WINDOW in sample and prefix_tokens is None and constraints is None:
             return sample[WINDOW].output_of(sample, self._generate)
         return self._generate([{**sample, "prefix": prefix_tokens, "constraints": constraints}])[0]
 
@@ -100,6 +105,8 @@ class Generator:
                 outputs[index][row] = [_as_fairseq(hypothesis) for hypothesis in hypotheses]
                 if self.align:
                     self.align(source, batch.direction, outputs[index][row])
+        if self.selective:  # fairseq does not say when it has finished, so the last line has the totals
+            logger.info(self.selective.summary())
         return outputs
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from fairseq_ext.compat.checkpoints import file_digest, fingerprint
 from fairseq_ext.decoding.beams import Hypothesis
 from fairseq_ext.decoding.decoder import Batch, Decoder
-from fairseq_ext.decoding.workers import Results, Workers
+from fairseq_ext.decoding.workers import Results, Runner
 from fairseq_ext.soft_targets.layout import Manifest, Sentence
 from fairseq_ext.soft_targets.writer import StoreWriter
 from fairseq_ext.tasks.command import changed_flags
@@ -27,8 +27,8 @@ PRINTING_FLAGS = ("sacrebleu", "print_alignment", "replace_unk", "no_seed_provid
 class Recorder:
     """Runs batches as `Workers` does. Their `ids` are the sentences' numbers in the store."""
 
-    def __init__(self, workers: Workers, writer: StoreWriter) -> None:
-        self.workers, self.writer = workers, writer
+    def __init__(self, runner: Runner, writer: StoreWriter) -> None:
+        self.runner, self.writer = runner, writer
 
     def run(self, batches: Sequence[Batch]) -> list[Results]:
         found: dict[int, list[Hypothesis]] = {}
@@ -39,7 +39,7 @@ class Recorder:
             if rows := [row for row, number in numbered if number not in found]:
                 missing.append(batch.select(rows)._replace(top_k=self.writer.manifest.k))
         new = {}
-        for batch, results in zip(missing, self.workers.run(missing), strict=True):
+        for batch, results in zip(missing, self.runner.run(missing), strict=True):
             for number, source, hypotheses in zip(batch.ids or (), batch.sources, results, strict=True):
                 found[number], new[number] = hypotheses, self._as_sentence(source, hypotheses[0])
         self.writer.add(new)

@@ -18,8 +18,13 @@ class Codec:
         tokens = self.source.encode_line(line, add_if_not_exist=False, append_eos=False).tolist()
         return tuple(self.source.unk() if token in self.controls else token for token in tokens)
 
-    def decode(self, tokens: Sequence[int], hidden: Iterable[int] = ()) -> str:
-        line = self.target.string(tokens, extra_symbols_to_ignore=hidden)
+    def decode(self, tokens: Sequence[int], hidden: Iterable[int] = (), *, source: bool = False) -> str:
+        line = (self.source if source else self.target).string(tokens, extra_symbols_to_ignore=hidden)
         for stage in reversed(self.stages):
             line = stage.decode(line)
         return line
+
+    def readable(self, tokens: Sequence[int], hidden: Iterable[int] = (), *, source: bool = False) -> str:
+        """Words for a detector to read, even where the command names no subword model."""
+        line = self.decode(tokens, hidden, source=source)
+        return line.replace(" ", "").replace("▁", " ").strip() if "▁" in line else line.replace("@@ ", "")

@@ -49,6 +49,7 @@ def load(flags: Sequence[str]) -> Loaded:
         model.prepare_for_inference_(config)
     if config.generation.sampling or config.generation.retain_dropout:
         utils.set_torch_seed(config.common.seed)
+    task.numbers_its_input = True
     names = {word[2:].partition("=")[0].replace("-", "_") for word in rest if word.startswith("--")}
     return Loaded(config, task, task.build_generator(models, config.generation), names)
 

@@ -17,7 +17,7 @@ from fairseq_ext.compat.checkpoints import read_checkpoint
 from fairseq_ext.criterions import projection
 
 COMMON = "--optimizer adam --lr 0.01 --adam-eps 0.01 --num-workers 0 --log-format json --log-interval 1"
-DISTIL = "--criterion topk_distillation --label-smoothing 0.1"
+DISTIL = "--criterion topk_distillation --label-smoothing 0.1 --distill-tail bucket"
 WHOLE_SET = "--batch-size 600 --required-batch-size-multiple 1"
 
 

@@ -60,5 +60,5 @@ def test_loss_and_gradients(bucket, temperature, seed, monkeypatch):
 def test_a_sure_student_has_finite_gradients():
     logits = torch.tensor([[200.0, 0, 0, 0]], requires_grad=True)
     labels = Labels(torch.tensor([0]), torch.tensor([[0, 1]]), torch.tensor([[0.5, 0.2]]).log())
-    distillation_loss(logits, None, None, labels, LossOptions()).loss.backward()
+    distillation_loss(logits, None, None, labels, LossOptions(bucket=True)).loss.backward()
     assert logits.grad.isfinite().all() and logits.grad[0, 0] > 0

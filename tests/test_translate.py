@@ -11,12 +11,14 @@ from pathlib import Path
 
 import pytest
 import sacremoses
+import torch
 from commands import best, ext, generate, interactive, run
 from subword_nmt import apply_bpe, learn_bpe
 from tiny_hub import ENGLISH, GERMAN
 from toy import ARCHITECTURES, TRAINING
 
 from fairseq_ext import InputError, Translator
+from fairseq_ext.compat.checkpoints import read_checkpoint
 from fairseq_ext.text.splitting import join_pieces, split_line
 
 COMMAND = Path(sys.executable).with_name("fairseq-ext")
@@ -78,6 +80,21 @@ def test_moses_and_bpe(tmp_path, counts):
     (tmp_path / "bin" / "bpecodes").write_text("\n".join([f"{merge} 7" for merge in merges[1:]] if counts else merges))
     path = publish(tmp_path, "dict.en.txt", "dict.de.txt", "bpecodes")
     assert Translator(path, tokenizer="moses").translate(english) == german
+
+
+def test_a_checkpoint_as_m2m_100_was_published(toy, tmp_path):
+    """The old format with flat arguments, dead paths, and a dictionary that holds the tags."""
+    state = read_checkpoint(toy.model(task="m2m"))
+    args = state.pop("cfg")["model"]
+    vars(args).update(data="/gone", langs=None, lang_dict="/gone/langs", fixed_dictionary="/gone/model_dict.128k.txt")
+    torch.save({**state, "args": args}, tmp_path / "418M.pt", _use_new_zipfile_serialization=False)
+    words = (toy.folder / "dict.txt").read_text()
+    (tmp_path / "model_dict.128k.txt").write_text(words + "__en__ 1\n__de__ 1\n__fr__ 1\n")
+    outputs = (
+        Translator(path, "de", "fr").translate(toy.lines("de"))
+        for path in (tmp_path / "418M.pt", toy.model(task="m2m"))
+    )
+    assert next(outputs) == next(outputs)
 
 
 def test_one_line_out_for_each_line_in(toy, tmp_path):

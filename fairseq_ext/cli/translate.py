@@ -51,10 +51,15 @@ def main(arguments: Sequence[str]) -> None:
         if typed:
             translator.buffer_size = 1
         progress = stack.enter_context(tqdm(total=total, unit=" lines", disable=files.quiet or typed))
+        read = 0
+        # A line may be several sentences or none, so within a buffer this is an estimate.
+        translator.workers.on_progress = lambda sentences: progress.update(min(sentences, read - progress.n))
         for buffer in translator.buffers(_lines(files.input)):
+            read += len(buffer)
             output.writelines(f"{line}\n" for line in translator.translate_buffer(buffer))
             output.flush()
-            progress.update(len(buffer))
+            progress.update(read - progress.n)
+        progress.close()
         translator.finish()
 
 

@@ -63,7 +63,7 @@ def inspect_checkpoint(path: str, overrides: Mapping[str, Any] | None = None) ->
         {side: len(state["model"][name]) for side, name in embeddings.items() if name in state["model"]},
         ours.get("dictionaries", {}),
         ours.get("hub"),
-        str(task.get("_name") or task.get("task") or "translation"),
+        str(task.get("task") or task.get("_name") or "translation"),
         {stage: _text_stage(stage, config, task) for stage in ("tokenizer", "bpe")},
     )
 

@@ -21,7 +21,7 @@ TINY = 1e-30
 class LossOptions:
     alpha: float = 0.5
     temperature: float = 1.0
-    bucket: bool = True
+    bucket: bool = False
     smoothing: float = 0.0
     cap: float | None = None  # logits become cap · tanh(logits / cap), as in Gemma 2
 

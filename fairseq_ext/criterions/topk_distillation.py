@@ -30,7 +30,7 @@ class TopkDistillationConfig(LabelSmoothedCrossEntropyCriterionConfig):
     teacher: Optional[str] = flag(None, "checkpoints that score each batch, separated by colons")
     distill_alpha: float = flag(0.5, "the weight of the KL term; 0 is sequence-level distillation")
     distill_temperature: float = flag(1.0, "softens the teacher's and the student's distribution")
-    distill_tail: str = flag("bucket", "what becomes of the words beyond the top k: renormalize or bucket")
+    distill_tail: str = flag("renormalize", "what becomes of the words beyond the top k: renormalize or bucket")
 
 
 @register_criterion("topk_distillation", dataclass=TopkDistillationConfig)

@@ -5,13 +5,14 @@ read the parent's weights without copying them.
 """
 
 import gc
+import math
 import multiprocessing
 import multiprocessing.connection
 import os
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Protocol
@@ -24,6 +25,7 @@ from fairseq_ext.errors import ModelError
 
 SMALL_MODEL = 200_000_000  # parameters; a larger model keeps threads busy, and its caches are large
 PIECE_SENTENCES = 48  # larger batches are no faster on one core
+THREADED_SENTENCES = 128  # nor are these on several, and their logits take gigabytes
 FEWEST_PIECES = 4  # fewer do not repay starting the workers
 
 Results = list[list[Hypothesis]]  # for each sentence of a batch
@@ -45,15 +47,22 @@ def worker_count(requested: int, models: Sequence[torch.nn.Module]) -> int:
 class Workers:
     def __init__(self, decoder: Decoder, count: int) -> None:
         self.decoder, self.count = decoder, count
+        self.on_progress: Callable[[int], object] = lambda sentences: None
         self._pool: ProcessPoolExecutor | None = None
 
     def run(self, batches: Sequence[Batch]) -> list[Results]:
-        pieces = [batch.split(PIECE_SENTENCES) if self.count > 1 else [batch] for batch in batches]
+        in_pool = self.count > 1 and sum(math.ceil(len(b.sources) / PIECE_SENTENCES) for b in batches) >= FEWEST_PIECES
+        on_cpu = self.decoder.cast.members[0].backend.device.type == "cpu"
+        most = PIECE_SENTENCES if in_pool else THREADED_SENTENCES if on_cpu else sys.maxsize
+        pieces = [batch.split(most) for batch in batches]
         jobs = [piece for parts in pieces for piece in parts]
-        if self.count == 1 or len(jobs) < FEWEST_PIECES:
-            return [self.decoder.run(batch) for batch in batches]
-        done = iter(self._run_in_pool(jobs))
+        done = iter(self._run_in_pool(jobs) if in_pool else self._counted(map(self.decoder.run, jobs)))
         return [[found for _ in parts for found in next(done)] for parts in pieces]
+
+    def _counted(self, results: Iterable[Results]) -> Iterator[Results]:
+        for found in results:
+            self.on_progress(len(found))
+            yield found
 
     def _run_in_pool(self, jobs: Sequence[Batch]) -> list[Results]:
         if self._pool is None:
@@ -62,7 +71,7 @@ class Workers:
         # Longest first, so that the workers finish together.
         order = sorted(range(len(jobs)), key=lambda index: -sum(map(len, jobs[index].sources)))
         try:
-            results = dict(zip(order, self._pool.map(_run, [jobs[index] for index in order]), strict=True))
+            results = dict(zip(order, self._counted(self._pool.map(_run, [jobs[i] for i in order])), strict=True))
         except BrokenProcessPool:
             self._pool = None
             raise ModelError("a worker process was killed, perhaps for memory: lower --cpu-workers") from None

@@ -41,6 +41,8 @@ class ExtTask(FairseqTask):
     # Set by the distillation criterion.
     stores: Sequence[StoredPairs] = ()
     parallel_copies = 0
+
+    numbers_its_input = False  # the caller gives sentences their numbers, as a dataset would
     skipped: Sequence[int] = ()  # the sentences that are too long to decode
 
     # What a task says of its sentences and models.
@@ -157,23 +159,37 @@ class ExtTask(FairseqTask):
         paths = [*([] if command.sharded_checkpoints else command.paths), *self.teacher_paths, self.amateur_path]
         self.checkpoints = {path: inspect_checkpoint(path, command.overrides) for path in paths if path}
         self.check_checkpoints(list(self.checkpoints.values()))
-        file = method.contrast_source_file
+        self.pool = self._source_pool(method.contrast_source_file)
+        idle = [] if command.paths or command.teachers or self.validation else method.as_flags()
+        if idle:
+            logger.warning("%s has no effect on training without --eval-bleu or --teacher", " ".join(idle))
+
+    def _source_pool(self, file: str | None) -> SourcePool:
         sentences = map(self.codec.encode, read_lines(file)) if file else ()
-        self.pool = SourcePool(sentences, seed=command.seed, filler=self.filler())
-        if file and not self.pool.sentences:
+        pool = SourcePool(sentences, seed=self.command.seed, filler=self.filler())
+        tokens = [token for sentence in pool.sentences for token in sentence]
+        if file and not tokens:
             raise InputError(f"--contrast-source-file {file} has no sentences")
+        if 2 * tokens.count(self.source_dictionary.unk()) > len(tokens):
+            logger.warning("most words of %s are unknown: split it into subwords, or give --bpe", file)
+        return pool
 
     def check_contrast_languages(self) -> None:
         if direction := self.direction():
             wrong_languages(self.method, self.data_layout(), direction)
 
     def check_checkpoints(self, checkpoints: Sequence[Checkpoint]) -> None:
+        for checkpoint in checkpoints:
+            if checkpoint.hub:
+                raise InputError(f"{checkpoint.path} is a hub model: it runs under --task ext_hub, with its like")
         check_dictionaries(checkpoints, self.dictionaries, (self.direction() or Direction("", ""))._asdict())
 
     def check_generation(self, flags: Any) -> None:
         check_generation_flags(flags, has_dataset=bool(self.datasets) or not self.command.paths)
         if self.command.shards > 1 and not self.datasets:
             raise InputError("--num-shards needs a dataset: use fairseq-generate")
+        if self.method.save_soft_targets and not (self.datasets or self.numbers_its_input):
+            raise InputError("--save-soft-targets needs fairseq-generate or fairseq-ext translate")
 
     # Decoding.
 

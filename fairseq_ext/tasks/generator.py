@@ -87,8 +87,6 @@ class Generator:
         constraints: Tensor | None = None,
     ) -> Output:
         """As in fairseq, `models` is not used: they were given when the generator was built."""
-        if self.recorder and "id" not in sample:
-            raise InputError("--save-soft-targets needs fairseq-generate or fairseq-ext translate")
         if WINDOW in sample and prefix_tokens is None and constraints is None:
             return sample[WINDOW].output_of(sample, self._generate)
         return self._generate([{**sample, "prefix": prefix_tokens, "constraints": constraints}])[0]

@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import re
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -48,13 +49,13 @@ def growth(folder: Path) -> None:
 
 def training(folder: Path) -> None:
     """On stored references, so that both criteria get the same sentences."""
+    for file in list(folder.glob("test.en-de.*")):
+        shutil.copy(file, folder / file.name.replace("test", "train"))
     task = f"{folder} --user-dir fairseq_ext --task ext_{TASK}"
     measure(
         f"{task} -s en -t de --path {paths(FIXTURES, 'member-a')} --score-reference --save-soft-targets {folder}/refs"
     )
-    flags = (
-        f"{task} {STUDENT} {TRAINING} --train-subset test --valid-subset test --label-smoothing 0.1 --log-format json"
-    )
+    flags = f"{task} {STUDENT} {TRAINING} --valid-subset test --label-smoothing 0.1 --log-format json"
 
     def rate(criterion: str) -> float:
         log = subprocess.run(

@@ -1,7 +1,8 @@
 """Translates and scores batches of bare token sequences with a cast of models."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, cast
 
@@ -22,7 +23,7 @@ from fairseq_ext.text.layouts import Direction, Layout, Tokens
 
 logger = logging.getLogger(__name__)
 
-SCORED_LOGITS = 2**25  # given translations are scored in pieces of about this many logits
+SCORED_POSITIONS = 256  # given translations are scored in pieces of about this many positions
 COLUMNS = ("sources", "targets", "prefixes", "ids")
 
 Screen = Callable[[Tokens, Tokens, Direction], tuple[str, ...]]  # a source and its output -> the faults
@@ -181,15 +182,25 @@ class Decoder:
         limits = [self._limits(source, prefix, direction) for source, prefix in pairs]
         return Search(views, rule, strategy, self.options, limits, self.special, end).run()
 
-    def _score(self, batch: Batch, targets: Sequence[Tokens], encodings: Encodings) -> Iterator[Hypothesis]:
+    def _score(self, batch: Batch, targets: Sequence[Tokens], encodings: Encodings) -> list[Hypothesis]:
         """`targets` have their end, but no leading tags."""
         rule, requests = self._rule(batch.direction), self._requests(batch.sources, batch.direction)
-        logits = len(requests[0]) * max(map(len, targets)) * self.vocabulary_size
-        size = SCORED_LOGITS // logits or 1
-        for start in range(0, len(targets), size):
-            piece = targets[start : start + size]
-            views = Views(self.cast, requests[start : start + size], encodings, [target[:-1] for target in piece])
-            yield from score_targets(views, rule, piece, batch.top_k)
+        # Pieces of similar lengths waste little on padding.
+        order = np.argsort([len(target) for target in targets], kind="stable")
+        positions = len(requests[0]) * sum(map(len, targets))
+        most = SCORED_POSITIONS if self.cast.members[0].backend.device.type == "cpu" else 16 * SCORED_POSITIONS
+        pieces = (
+            np.cumsum([len(targets[row]) for row in order])
+            * math.ceil(positions / most)
+            // (sum(map(len, targets)) + 1)
+        )
+        scored: dict[int, Hypothesis] = {}
+        for rows in (order[pieces == piece].tolist() for piece in np.unique(pieces)):
+            views = Views(self.cast, [requests[row] for row in rows], encodings, [targets[row][:-1] for row in rows])
+            scored.update(
+                zip(rows, score_targets(views, rule, [targets[row] for row in rows], batch.top_k), strict=True)
+            )
+        return [scored[row] for row in range(len(targets))]
 
     def _rule(self, direction: Direction) -> Rule:
         method = self.method

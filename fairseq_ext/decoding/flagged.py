@@ -1,5 +1,6 @@
 """`--contrast-when flagged`: decode plainly, and again with contrast only where something looks wrong."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -56,6 +57,7 @@ class FlaggedContrast:
         alike: dict[str, list[Place]] = defaultdict(list)
         for place in sorted(sentences, key=lambda place: len(sentences[place].sources[0])):
             alike[repr((sentences[place].direction, sentences[place].method))].append(place)
+        size = min(size, math.ceil(len(sentences) / self.workers.count)) or 1  # so that no worker is idle
         groups = [places[start : start + size] for places in alike.values() for start in range(0, len(places), size)]
         beam = self.workers.decoder.options.beam_size
         batches = [Batch.joined([sentences[place] for place in group])._replace(screen=beam) for group in groups]

@@ -38,7 +38,7 @@ class MethodOptions:
         f"rule out tokens below this share of the best one; {AMATEUR_PLAUSIBILITY} with an amateur, else 0",
     )
     contrast_when: str = flag("always", "always, or flagged: only where plain decoding looks wrong")
-    detached_below: float = flag(-0.9, "flag a translation whose mean natural log-probability is below this")
+    detached_below: float = flag(-1.0, "flag a translation whose mean natural log-probability is below this")
     save_soft_targets: Optional[str] = flag(None, "a folder to store the output in, with its top-k distributions")
     soft_targets_k: int = flag(20, "how many words each stored distribution has, or a live teacher's")
     cpu_workers: int = flag(0, "processes to decode in on a CPU; 0 takes one for each core if the models are small")
@@ -78,10 +78,12 @@ class MethodOptions:
     def without_contrast(self) -> "MethodOptions":
         return replace(self, **{name: getattr(MethodOptions, name) for name in CONTRAST_FIELDS})
 
+    def changed(self) -> dict[str, Any]:
+        """What is not at its default."""
+        return {item.name: value for item in fields(self) if (value := getattr(self, item.name)) != item.default}
+
     def as_flags(self) -> list[str]:
-        """The command-line words for what is not at its default."""
-        changed = [item.name for item in fields(self) if getattr(self, item.name) != item.default]
-        return [word for name in changed for word in (flag_name(name), str(getattr(self, name)))]
+        return [word for name, value in self.changed().items() for word in (flag_name(name), str(value))]
 
     def member_weights(self, members: int) -> list[float]:
         if self.ensemble_weights is None:

@@ -51,7 +51,9 @@ class Workers:
         self._pool: ProcessPoolExecutor | None = None
 
     def run(self, batches: Sequence[Batch]) -> list[Results]:
-        in_pool = self.count > 1 and sum(math.ceil(len(b.sources) / PIECE_SENTENCES) for b in batches) >= FEWEST_PIECES
+        count = sum(math.ceil(len(batch.sources) / PIECE_SENTENCES) for batch in batches)
+        # Workers that are running have warm caches, and this process has not.
+        in_pool = self.count > 1 and (count >= FEWEST_PIECES or self._pool is not None)
         on_cpu = self.decoder.cast.members[0].backend.device.type == "cpu"
         most = PIECE_SENTENCES if in_pool else THREADED_SENTENCES if on_cpu else sys.maxsize
         pieces = [batch.split(most) for batch in batches]

@@ -1,7 +1,6 @@
 """`--save-soft-targets`: stores what the workers find, and replays what is stored already."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -73,7 +72,7 @@ def describe(task: "ExtTask", decoder: Decoder, flags: Any) -> Manifest:
         "models": [file_digest([Path(path)]) for path in command.paths],
         "amateur": file_digest([Path(task.amateur_path)]) if task.amateur_path else task.method.amateur,
         "language_model": generation.get("lm_path") and file_digest([Path(generation["lm_path"])]),
-        **{name: value for name, value in asdict(task.method).items() if name not in NOT_IN_THE_RESULT},
+        **{name: value for name, value in task.method.changed().items() if name not in NOT_IN_THE_RESULT},
         **{name: value for name, value in generation.items() if name not in PRINTING_FLAGS},
         "contrast_source_file": fingerprint([*map(str, task.pool.sentences)]) if task.pool.sentences else None,
         "seed": command.seed if task.pool.sentences or {"sampling", "retain_dropout"} & {*generation} else None,

@@ -14,7 +14,7 @@ from torch import Tensor
 from fairseq_ext.backends.fused.attention import Encoded, Heads, attend, hiding, short_softmax
 from fairseq_ext.backends.fused.positions import RelativeBias
 
-FIRST_CAPACITY = 256  # tokens for each row; memory that is never written is never committed
+FIRST_CAPACITY = 128  # tokens for each row
 MANY_QUERIES = 16  # above this many for one source, copying its keys for a dense product pays
 
 with warnings.catch_warnings():  # PyTorch says once that the format is in beta

@@ -41,10 +41,13 @@ class Linear:
         return cls(weight, bias if bias.any() else None, activation)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self.packed:
-            product = torch.ops.mkldnn._linear_pointwise.default
-            return product(x, self.weight, self.bias, self.operation, [], self.algorithm)
-        return self.activate(F.linear(x, self.weight, self.bias))
+        if not self.packed:
+            return self.activate(F.linear(x, self.weight, self.bias))
+        rows = x.shape[0]
+        spare = 0 if rows <= TYPICAL_ROWS else -rows % (1 << rows.bit_length() - 4)
+        if spare:  # oneDNN builds and keeps a kernel for every row count, so there are only eight to a doubling
+            return self(F.pad(x, (0, 0, 0, spare)))[:rows]
+        return torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, self.operation, [], self.algorithm)
 
 
 class AdaptedLinear:

@@ -31,6 +31,7 @@ def check(toy, task, flags, rule):
     for mode in modes:
         for source, lines in zip(toy.lines(rule.pair[0]), generate(f"{flags} {mode}").values(), strict=True):
             for line in lines:
+                line.text = line.text.removeprefix(f"__{rule.pair[1]}__ ")  # a reference keeps its tag
                 tokens, scores = rule.ids(f"{line.text} {closing}"), line.token_scores[task == "m2m" :]
                 if len(line.token_scores) > 25:  # the end was forced, and mBART's </s> may not have come
                     tokens, scores = rule.ids(line.text), scores[:-1]

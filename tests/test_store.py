@@ -70,7 +70,7 @@ def test_the_distributions_are_the_rules(toy, mode, contrast, tmp_path):
     found = generate(f"{flags} --save-soft-targets {tmp_path}/store --soft-targets-k 7")
     assert_same(found, generate(flags))
     for line, (output,), stored in zip(toy.lines("en"), found.values(), Store(tmp_path / "store"), strict=True):
-        assert (words.string(stored.source), words.string(stored.target)) == (line, output.text)
+        assert (words.string(stored.source), words.string(stored.target)) == (line, output.text.removeprefix("__de__ "))
         _, s, _ = rule.terms(line, stored.target[:-1].tolist())
         s /= s.sum(1, keepdims=True)
         probabilities = np.exp(stored.top_log_probs.astype(float))

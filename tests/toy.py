@@ -35,7 +35,7 @@ ARCHITECTURES = {
     "uneven": f"{transformer()} --encoder-embed-dim 24 --encoder-attention-heads 2 --activation-fn gelu_accurate "
     "--no-token-positional-embeddings --decoder-layerdrop 0.1",
     "projected": f"{transformer()} --decoder-output-dim 24",
-    "adaptive": f"{transformer()} --adaptive-softmax-cutoff 20,60 --criterion adaptive_loss",
+    "adaptive": f"{transformer()} --adaptive-softmax-cutoff 20,60 --criterion adaptive_loss --ddp-backend legacy_ddp",
     "align": f"{transformer(arch='transformer_align')} --alignment-layer 0 --full-context-alignment",
     "bart": transformer(arch="mbart_base"),
     "lstm": "--arch lstm --encoder-embed-dim 24 --decoder-embed-dim 24 --decoder-out-embed-dim 24 "

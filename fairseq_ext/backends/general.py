@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from fairseq.models import FairseqIncrementalDecoder
+from fairseq.modules import BeamableMM
 from torch import Tensor
 
 from fairseq_ext.backends.base import Weakening, flat_parents, flat_rows, pad_rows
@@ -21,6 +22,9 @@ class GeneralBackend:
         self.encoder = getattr(model, "encoder", None)  # a language model has none
         self.left_pad = left_pad
         self.layers = DecoderLayers(model.decoder)
+        for module in model.modules():
+            if isinstance(module, BeamableMM):  # it takes every few rows for one sentence's beam, and ours vary
+                module.set_beam_size(None)
         self.device = next(model.parameters()).device
         self.max_source_length = int(self.encoder.max_positions()) if self.encoder else sys.maxsize
         self.max_target_length = int(model.max_decoder_positions())

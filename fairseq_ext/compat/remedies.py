@@ -10,6 +10,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import types
 import typing
 from typing import Any
 
@@ -17,6 +18,7 @@ import numpy as np
 import omegaconf
 import torch
 from fairseq import checkpoint_utils, utils
+from fairseq.data import token_block_dataset
 from fairseq.dataclass import utils as dataclass_utils
 from fairseq.logging import meters
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
@@ -35,6 +37,8 @@ def apply() -> None:
     _mend_encoder_layer()
     _keep_bf16_off_tpu()
     _find_plugin_by_name()
+    # Language-model data is cut with np.compat.long, which NumPy 2 has dropped.
+    token_block_dataset.np = types.SimpleNamespace(**{**vars(np), "compat": types.SimpleNamespace(long=np.int64)})
 
 
 def checkpoint_classes() -> Any:

@@ -49,6 +49,8 @@ def assemble_generator(
             screen.prepare(reader.direction)
     if method.contrast_when == "flagged" and score_reference:
         raise InputError("--contrast-when flagged needs a search, and --score-reference makes none")
+    if score_reference and reader.direction:  # fairseq prints a reference with its tag
+        hidden = hidden - set(decoder.layout.frame((), reader.direction).start[1:])
 
     # Random draws stay in one process, where the seed governs them.
     random = getattr(flags, "sampling", False) or getattr(flags, "retain_dropout", False)

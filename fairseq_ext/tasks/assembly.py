@@ -114,7 +114,8 @@ def _language_model(task: "ExtTask", flags: Any, extras: dict[str, Any], like: A
     if model.decoder.dictionary.symbols != task.target_dictionary.symbols:
         raise InputError("the language model's dictionary, dict.txt in the data folder, is not the target one")
     weight = extras.get("lm_weight", getattr(flags, "lm_weight", 1.0))
-    return Model(path or "the language model", task.general_backend(model.eval()), member.layout, weight)
+    model.eval()
+    return Model(path or "the language model", task.general_backend(model), member.layout, weight)
 
 
 def _aligner(task: "ExtTask", models: Sequence[Any], members: Sequence[Model], kind: Any) -> AttentionAligner | None:

@@ -56,7 +56,10 @@ class BatchReader:
         return strip(tokens, before=self.layout.frame((), direction).start[1:])
 
     def bare_target(self, tokens: Tokens, direction: Direction) -> Tokens:
-        return strip(self.after_tags(tokens, direction), after=self.layout.closing(direction))
+        tokens = self.after_tags(tokens, direction)
+        for token in reversed(self.layout.closing(direction)):  # at its length limit, mBART has only the last
+            tokens = strip(tokens, after=(token,))
+        return tokens
 
     def rows(self, padded: Tensor) -> list[Tokens]:
         return [tuple(token for token in row if token != self.pad) for row in padded.tolist()]

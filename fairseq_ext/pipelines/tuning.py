@@ -70,8 +70,9 @@ class Tuner:
     def run(self) -> Outcome:
         plain = best = self._try(self.plain)
         assert plain and best
-        kinds = [self._ensembles, self._languages, self._sources, self._amateurs]
-        for kind in [*kinds, self._selective, *kinds[1:3]]:
+        # The weights come twice: selective contrast repairs loops, so it can bear larger ones.
+        weights = [self._languages, self._sources]
+        for kind in [self._ensembles, *weights, self._selective, *weights, self._amateurs, self._selective]:
             incumbent = best
             for trial in filter(None, map(self._try, kind(incumbent.method))):
                 # Leaving good sentences alone is safer and mostly faster, so it wins a near tie.

@@ -43,7 +43,6 @@ class Session(Protocol):
 
 
 class Backend(Protocol):
-    name: str
     device: torch.device
     max_source_length: int
     max_target_length: int

@@ -15,8 +15,6 @@ from fairseq_ext.text.layouts import Tokens
 
 
 class GeneralBackend:
-    name = "general"
-
     def __init__(self, model: Any, *, left_pad: bool = True) -> None:
         self.model = model
         self.encoder = getattr(model, "encoder", None)  # a language model has none

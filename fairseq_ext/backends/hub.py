@@ -22,8 +22,6 @@ class _Prompts(NamedTuple):
 
 
 class HubBackend:
-    name = "general"
-
     def __init__(self, network: Any, words: int, limits: tuple[int, int]) -> None:
         self.network, self.words, self.device = network, words, network.device
         self.max_source_length, self.max_target_length = limits

@@ -12,6 +12,7 @@ from fairseq_ext.tasks.assembly import as_member, load_model
 from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.tasks.generator import BatchReader
 from fairseq_ext.tasks.stored_pairs import pad_distributions
+from fairseq_ext.text.layouts import leading_tags
 
 
 class LiveTeacher:
@@ -28,7 +29,7 @@ class LiveTeacher:
         rows: list[Any] = [None] * len(sample["target"])
         k = min(self.task.method.soft_targets_k, self.task.vocabulary_size)
         for places, batch in self.reader.batches(sample, with_targets=True):
-            lead = len(self.reader.layout.frame((), batch.direction).start) - 1
+            lead = len(leading_tags(self.reader.layout, batch.direction))
             for place, target, (scored,) in zip(
                 places, batch.targets or (), decoder.run(batch._replace(top_k=k)), strict=True
             ):

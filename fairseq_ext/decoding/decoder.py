@@ -19,7 +19,7 @@ from fairseq_ext.decoding.sources import SourcePool
 from fairseq_ext.decoding.strategies import choose_strategy
 from fairseq_ext.decoding.views import Cast, Encodings, Request, Views
 from fairseq_ext.errors import InputError
-from fairseq_ext.text.layouts import Direction, Layout, Tokens
+from fairseq_ext.text.layouts import Direction, Layout, Tokens, leading_tags
 
 logger = logging.getLogger(__name__)
 
@@ -149,7 +149,7 @@ class Decoder:
                 self._put_sound_first(source, found, batch)
         if batch.top_k:
             # A second pass over the best hypothesis costs less than keeping the top k of every beam.
-            lead = len(self.layout.frame((), batch.direction).start) - 1
+            lead = len(leading_tags(self.layout, batch.direction))
             written = [tuple(found[0].tokens[lead:].tolist()) for found in results]
             for found, scored in zip(results, self._score(batch, written, encodings), strict=True):
                 found[0] = found[0]._replace(top=scored.top)

@@ -10,6 +10,7 @@ from fairseq_ext.decoding.decoder import Batch
 from fairseq_ext.decoding.options import MethodOptions
 from fairseq_ext.decoding.workers import Results, Workers
 from fairseq_ext.errors import InputError
+from fairseq_ext.text.layouts import leading_tags
 
 DETACHED, OSCILLATING = "detached", "oscillating"
 WRONG_LANGUAGES = {"english": "en", "source": "src", "other": "en,src"}  # for each kind of off-target output
@@ -72,7 +73,7 @@ class FlaggedContrast:
 
     def _is_detached(self, batch: Batch, best: Hypothesis) -> bool:
         """A model is unsure of what it makes up (Guerreiro, Voita and Martins 2023)."""
-        lead = len(self.workers.decoder.layout.frame((), batch.direction).start) - 1
+        lead = len(leading_tags(self.workers.decoder.layout, batch.direction))
         return bool(best.token_scores[lead:].mean() < self.method.detached_below)
 
     def _remedy(self, batch: Batch, reasons: Sequence[str]) -> MethodOptions:

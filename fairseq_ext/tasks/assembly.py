@@ -21,6 +21,7 @@ from fairseq_ext.tasks.alignment import AttentionAligner
 from fairseq_ext.tasks.generator import BatchReader, Generator
 from fairseq_ext.tasks.recording import Recorder, describe
 from fairseq_ext.tasks.screening import TextScreen
+from fairseq_ext.text.layouts import leading_tags
 
 if TYPE_CHECKING:
     from fairseq_ext.tasks.base import ExtTask
@@ -50,7 +51,7 @@ def assemble_generator(
     if method.contrast_when == "flagged" and score_reference:
         raise InputError("--contrast-when flagged needs a search, and --score-reference makes none")
     if score_reference and reader.direction:  # fairseq prints a reference with its tag
-        hidden = hidden - set(decoder.layout.frame((), reader.direction).start[1:])
+        hidden = hidden - set(leading_tags(decoder.layout, reader.direction))
 
     # Random draws stay in one process, where the seed governs them.
     random = getattr(flags, "sampling", False) or getattr(flags, "retain_dropout", False)

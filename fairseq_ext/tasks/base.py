@@ -29,7 +29,7 @@ from fairseq_ext.tasks.lookahead import LookAhead
 from fairseq_ext.tasks.stored_pairs import DistillationDataset, StoredPairs
 from fairseq_ext.tasks.validation import Validation
 from fairseq_ext.text.codec import Codec
-from fairseq_ext.text.layouts import Direction, Layout, TagLayout, Tokens
+from fairseq_ext.text.layouts import Direction, Layout, TagLayout, Tokens, leading_tags
 from fairseq_ext.text.lines import read_lines
 
 logger = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class ExtTask(FairseqTask):
         symbols = {self.target_dictionary.eos()}
         if direction := self.direction():
             for each in (self.data_layout(), layout):
-                symbols.update(each.closing(direction), each.frame((), direction).start[1:])
+                symbols.update(each.closing(direction), leading_tags(each, direction))
         return symbols
 
     def backend(self, model: Any, name: str) -> Backend:

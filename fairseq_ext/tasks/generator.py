@@ -14,7 +14,7 @@ from fairseq_ext.decoding.workers import Workers
 from fairseq_ext.errors import InputError
 from fairseq_ext.tasks.lookahead import WINDOW, Output, Sample
 from fairseq_ext.tasks.recording import Recorder
-from fairseq_ext.text.layouts import Direction, ModelInput, TagLayout, Tokens, strip
+from fairseq_ext.text.layouts import Direction, ModelInput, TagLayout, Tokens, leading_tags, strip
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class BatchReader:
             yield rows, whole.select(rows)._replace(direction=direction)
 
     def after_tags(self, tokens: Tokens, direction: Direction) -> Tokens:
-        return strip(tokens, before=self.layout.frame((), direction).start[1:])
+        return strip(tokens, before=leading_tags(self.layout, direction))
 
     def bare_target(self, tokens: Tokens, direction: Direction) -> Tokens:
         tokens = self.after_tags(tokens, direction)

@@ -13,7 +13,7 @@ from fairseq_ext.decoding.workers import Results, Runner
 from fairseq_ext.soft_targets.layout import Manifest, Sentence
 from fairseq_ext.soft_targets.writer import StoreWriter
 from fairseq_ext.tasks.command import changed_flags
-from fairseq_ext.text.layouts import Tokens
+from fairseq_ext.text.layouts import Tokens, leading_tags
 
 if TYPE_CHECKING:
     from fairseq_ext.tasks.base import ExtTask
@@ -95,7 +95,7 @@ def describe(task: "ExtTask", decoder: Decoder, flags: Any) -> Manifest:
         fingerprints=task.fingerprints,
         source_lang=direction.source,
         target_lang=direction.target,
-        lead=list(decoder.layout.frame((), direction).start[1:]),
+        lead=list(leading_tags(decoder.layout, direction)),
         closing=list(decoder.layout.closing(direction)),
         made_with=made_with,
         sentences=None if dataset is None else len(dataset),

@@ -31,6 +31,11 @@ class Layout(Protocol):
         """What this model calls a target language. Raises if it cannot be asked for that language."""
 
 
+def leading_tags(layout: Layout, direction: Direction) -> Tokens:
+    """The forced tags that a translation begins with."""
+    return layout.frame((), direction).start[1:]
+
+
 class Tag(Enum):
     SOURCE = "source"
     TARGET = "target"

@@ -22,8 +22,6 @@ def needs_static_shapes(device: torch.device) -> bool:
 
 
 class _Decoding:
-    name = "fused"
-
     def __init__(self, decoder: Stack, output: Product, limits: tuple[int, int]) -> None:
         self.decoder, self.output = decoder, output
         self.device = decoder.embedding.words.device

@@ -10,6 +10,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from unittest import mock
 
+from fairseq.logging import progress_bar
+
 from fairseq_ext.cli.main import COMMANDS
 from fairseq_ext.compat.checkpoints import read_checkpoint
 from fairseq_ext.compat.remedies import DUPLICATE_ENCODER_TENSORS
@@ -31,6 +33,9 @@ def run(command, flags):
         contextlib.redirect_stdout(io.StringIO()) as out,
     ):
         module.cli_main()
+    # fairseq keeps its TensorBoard writers for the life of the process, whatever folder a later run names.
+    while progress_bar._tensorboard_writers:
+        progress_bar._tensorboard_writers.popitem()[1].close()
     return out.getvalue()
 
 

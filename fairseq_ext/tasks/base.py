@@ -15,6 +15,7 @@ from fairseq.tasks import FairseqTask
 from fairseq_ext.backends.base import Backend
 from fairseq_ext.backends.fused import from_fairseq
 from fairseq_ext.backends.general import GeneralBackend
+from fairseq_ext.backends.process import keep_freed_memory, multiply_with_onednn
 from fairseq_ext.compat.checkpoints import STATE_KEY, STATE_VERSION, Checkpoint, fingerprint, inspect_checkpoint
 from fairseq_ext.decoding.decoder import wrong_languages
 from fairseq_ext.decoding.options import MethodOptions
@@ -142,6 +143,9 @@ class ExtTask(FairseqTask):
         task.check_before_loading()
         if not command.paths:
             record_as_stock(cfg, task.stock_record())
+        if command.trains_on_cpu:
+            keep_freed_memory()
+            multiply_with_onednn()
         return task
 
     def check_before_loading(self) -> None:

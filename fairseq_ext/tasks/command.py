@@ -50,6 +50,7 @@ class Command:
     seed: int = 1
     dtype: torch.dtype = torch.float32  # to decode in
     start: str | None = None  # the checkpoint that training starts from
+    trains_on_cpu: bool = False
     split: str = "test"
     shards: int = 1
     shard: int = 0
@@ -75,6 +76,7 @@ class Command:
             seed=root.common.seed,
             dtype=_precision(root.common) if paths else torch.float32,
             start=None if paths else _first_checkpoint(root.checkpoint),
+            trains_on_cpu=not paths and (root.common.cpu or not torch.cuda.is_available()),
             split=root.dataset.gen_subset,
             shards=root.dataset.num_shards if paths else 1,
             shard=root.dataset.shard_id,

@@ -1,10 +1,14 @@
 """Turns raw text into a fairseq data folder."""
 
+import itertools
 import logging
+import multiprocessing
 import os
 import shutil
+import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +18,7 @@ from fairseq.data import Dictionary, indexed_dataset
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.text.layouts import Direction
-from fairseq_ext.text.lines import read_lines
+from fairseq_ext.text.lines import plain_line, read_lines
 from fairseq_ext.text.outputs import atomic_folder
 
 logger = logging.getLogger(__name__)
@@ -50,7 +54,10 @@ class Corpus:
         for index, (_, file, is_translation) in enumerate(outputs):
             source = outputs[index - 1][1]
             if is_translation and counts[file] != counts[source]:
-                raise InputError(f"{source} has {counts[source]:,} lines, and {file} has {counts[file]:,}")
+                longer = max(source, file, key=counts.__getitem__)
+                spare = itertools.islice(read_lines(longer), min(counts[source], counts[file]), None)
+                advice = "" if any(spare) else f": remove the blank lines at the end of {longer}"
+                raise InputError(f"{source} has {counts[source]:,} lines, and {file} has {counts[file]:,}{advice}")
             if not counts[file]:
                 raise InputError(f"{file} is empty")
 
@@ -97,7 +104,7 @@ def _binarise(file: str, prefix: str, words: Any, split: Callable[[str], str]) -
     builder = indexed_dataset.make_builder(indexed_dataset.data_file_path(prefix), "mmap", vocab_size=len(words))
     lines = tokens = unknown = 0
     for line in read_lines(file):
-        encoded: torch.Tensor = words.encode_line(split(" ".join(line.split())), add_if_not_exist=False)
+        encoded: torch.Tensor = words.encode_line(split(plain_line(line)), add_if_not_exist=False)
         builder.add_item(encoded)
         lines, tokens, unknown = lines + 1, tokens + len(encoded), unknown + encoded.tolist().count(words.unk())
     builder.finalize(indexed_dataset.index_file_path(prefix))
@@ -138,10 +145,30 @@ def _subword_dictionary(corpus: Corpus, vocabulary: Vocabulary, folder: Path) ->
 def _train_sentencepiece(files: Sequence[str], size: int, model: Path) -> None:
     if not files:
         raise InputError("a SentencePiece model is trained on --train or --mono text: give some, or a model")
+    # Its C++ hears no signal until it ends, which takes minutes, so it runs in a process that can be killed.
+    outcome, report = multiprocessing.Pipe(duplex=False)
+    trainer = multiprocessing.Process(target=_run_trainer, args=(files, size, model, report))
+    trainer.start()
+    try:
+        report.close()
+        error = outcome.recv()
+    except EOFError:
+        raise InputError("SentencePiece was killed, perhaps for memory: train it on less text") from None
+    finally:
+        trainer.kill()
+        trainer.join()
+    if isinstance(error, RuntimeError):
+        raise InputError(f"SentencePiece cannot be trained: {str(error).rpartition('] ')[2]}")
+    if error:
+        raise error
+
+
+def _run_trainer(files: Sequence[str], size: int, model: Path, report: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C
     try:
         with open(model, "wb") as writer:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=(line for file in files for line in read_lines(file) if line),
+                sentence_iterator=(plain_line(line) for file in files for line in read_lines(file) if line),
                 model_writer=writer,
                 vocab_size=size,
                 hard_vocab_limit=False,  # a small corpus gets as many pieces as it can give
@@ -149,5 +176,7 @@ def _train_sentencepiece(files: Sequence[str], size: int, model: Path) -> None:
                 input_sentence_size=TRAINING_SENTENCES,
                 minloglevel=2,
             )
-    except RuntimeError as error:
-        raise InputError(f"SentencePiece cannot be trained: {str(error).rpartition('] ')[2]}") from None
+    except Exception as error:
+        report.send(error)
+    else:
+        report.send(None)

@@ -6,7 +6,6 @@ import random
 import shlex
 import subprocess
 import sys
-import unicodedata
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.error import URLError
@@ -16,6 +15,7 @@ import real_data
 import sentencepiece
 from commands import best, parse, run
 from sacrebleu.tokenizers import tokenizer_spm
+from text_forms import FORMS
 
 from fairseq_ext.cli.score import main
 from fairseq_ext.errors import ExtError, InputError
@@ -99,11 +99,11 @@ def test_an_unknown_language_is_reported_as_unknown(scored, printed):
 
 
 @pytest.mark.parametrize(("target", "pair"), [("fr", "de-fr"), ("zho_Hans", "de-zh")])
-def test_metrics_equal_sacrebleus_even_for_untidy_text(scored, caplog, target, pair):
+def test_metrics_equal_sacrebleus_even_for_untidy_text(scored, target, pair):
     write("ref", [*REFERENCES[:4], "明天天气会更好。"])
     untidy = [
         "  Le\ttrain\u2028part\rtôt \r",
-        unicodedata.normalize("NFD", REFERENCES[1]),
+        REFERENCES[1].replace(" ", "\u00a0"),
         "",
         BAD[3],
         "明天天气更好。",
@@ -113,7 +113,6 @@ def test_metrics_equal_sacrebleus_even_for_untidy_text(scored, caplog, target, p
     for key, expected in zip(("bleu", "chrf"), sacrebleu(f"ref -i bad -l {pair} -m bleu chrf"), strict=True):
         assert result[key] == pytest.approx(expected["score"], abs=1e-7)
         assert result["signatures"][key] == expected["signature"]
-    assert "bad: 1 of 5 lines are not in Unicode's NFC form" in caplog.text
 
 
 def test_the_paired_test_equals_sacrebleus(scored):
@@ -166,10 +165,29 @@ def test_bad_input_is_refused_and_nothing_is_written(printed, flags, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_windows_files_score_the_same(scored):
+@pytest.mark.parametrize("form", FORMS)
+def test_files_as_people_have_them_score_the_same(scored, form):
+    flags = "--src src --ref ref --hyp 'my text' -s de -t fr"
+    write("my text", [*BAD[:4], REFERENCES[4]])
+    expected = scored(flags)
+    for name in ("my text", "src", "ref"):
+        Path(name).write_bytes(FORMS[form](Path(name).read_text(encoding="utf-8")).encode())
+        assert scored(flags) == expected
+
+
+def test_spare_blank_lines_at_the_end_are_dropped(scored):
     expected = scored(FILES)
-    Path("ref").write_bytes("\r\n".join(REFERENCES).encode("utf-8-sig"))
+    write("ref", [*REFERENCES, "", " "])
+    write("bad", [*BAD, ""])  # its fifth line is blank too, and counts
     assert scored(FILES) == expected
+    write("ref", ["", *REFERENCES])
+    with pytest.raises(InputError, match="has 6 lines but src has 5"):
+        scored(FILES)
+
+
+@pytest.mark.parametrize("code", ["fra", "fr_FR", "fra_Latn", "FR"])
+def test_every_spelling_of_a_language_scores_the_same(scored, code):
+    assert scored(f"{FILES} -s deu_Latn -t {code}") == scored(FILES)
 
 
 def log_lines(order):

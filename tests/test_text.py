@@ -1,8 +1,13 @@
+import io
+import random
+
 import pytest
+from text_forms import FORMS
 
 from fairseq_ext import InputError
 from fairseq_ext.text.languages import match_language
-from fairseq_ext.text.lines import read_lines
+from fairseq_ext.text.lines import LONGEST_LINE, decode_lines, plain_line, read_lines
+from fairseq_ext.text.prompts import read_examples, read_template
 
 NLLB = ["eng_Latn", "deu_Latn", "zho_Hans", "zho_Hant", "arb_Arab", "ary_Arab", "fra_Latn", "fry_Latn"]
 
@@ -38,3 +43,33 @@ def test_text_that_is_not_utf8_names_its_line(tmp_path):
     (tmp_path / "text").write_bytes("a\nä\n".encode("latin-1"))
     with pytest.raises(InputError, match="text, line 2: the text is not UTF-8"):
         list(read_lines(tmp_path / "text"))
+
+
+@pytest.mark.parametrize("content", [b"a\rb\r", b"a\rb", b"a b c\r" * LONGEST_LINE], ids=["ended", "unended", "long"])
+def test_carriage_returns_alone_are_named(content):
+    with pytest.raises(InputError, match=r"text has carriage returns \(CR\) and no line feed"):
+        list(decode_lines(io.BytesIO(content), "text"))
+
+
+def test_an_endless_line_is_refused_after_one_limit():
+    file = io.BytesIO(b"a\n" + b"b" * 3 * LONGEST_LINE)
+    with pytest.raises(InputError, match="text, line 2: the line is longer than the limit"):
+        list(decode_lines(file, "text"))
+    assert file.tell() < 2 * LONGEST_LINE
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_character_shifts_a_line(seed):
+    rng = random.Random(seed)
+    spaces = "\r\v\f\x1c\x1d\x1e\x85\u2028\u2029\u00a0\t "
+    lines = [[f"w{number}"] * rng.randint(0, 3) for number in range(rng.randint(1, 30))]
+    text = "".join("".join(word + rng.choice(spaces) for word in line) + rng.choice(["\n", "\r\n"]) for line in lines)
+    assert list(map(plain_line, decode_lines(io.BytesIO(text.encode()), "text"))) == list(map(" ".join, lines))
+
+
+@pytest.mark.parametrize("form", ["crlf", "bom", "no last newline", "trailing spaces", "decomposed accents"])
+def test_prompt_files_as_people_have_them(form, tmp_path):
+    (tmp_path / "my examples").write_bytes(FORMS[form]("A door\tEine Tür\n\nGreen\tGrün\n").encode())
+    assert read_examples(tmp_path / "my examples", None) == (("A door", "Eine Tür"), ("Green", "Grün"))
+    (tmp_path / "my template").write_bytes(FORMS[form]("Übersetze:\n{source}\n").encode())
+    assert read_template(str(tmp_path / "my template")) == "Übersetze:\n{source}"

@@ -14,11 +14,13 @@ import sacremoses
 import torch
 from commands import best, ext, generate, interactive, run
 from subword_nmt import apply_bpe, learn_bpe
+from text_forms import FORMS
 from tiny_hub import ENGLISH, GERMAN
 from toy import ARCHITECTURES, TRAINING
 
 from fairseq_ext import InputError, Translator
 from fairseq_ext.compat.checkpoints import read_checkpoint
+from fairseq_ext.text.lines import read_lines
 from fairseq_ext.text.splitting import join_pieces, split_line
 
 COMMAND = Path(sys.executable).with_name("fairseq-ext")
@@ -107,6 +109,46 @@ def test_one_line_out_for_each_line_in(toy, tmp_path):
     assert output[2] and output[9] == output[10] and output[11:] == [""]
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_each_line_gets_its_own_translation_whatever_its_neighbours(toy, seed):
+    rng = random.Random(seed)
+    kinds = [*toy.lines("en"), "", " ", "-", "7.", "w1\x85w2", "w3\rw1\u2029", " ".join(["w2 w1"] * 300)]
+    lines = rng.choices(kinds, k=25)
+    translator = Translator(
+        toy.model(), beam=2, max_len_b=4, buffer_size=rng.randint(1, 30), batch_size=rng.randint(1, 8)
+    )
+    output = list(translator.stream(lines))
+    assert output == [translator.translate(line) for line in lines]
+    assert len("".join(f"{line}\n" for line in output).splitlines()) == len(lines)
+
+
+def test_files_as_people_have_them_give_the_same(hub, tmp_path):
+    def results(folder, form=str):
+        folder.mkdir()
+        for language, lines in (("en", ENGLISH), ("de", GERMAN)):
+            (folder / f"text.{language}").write_bytes(form("\n\n".join(lines) + "\n").encode())
+        ext(f"prepare -s en -t de --train '{folder}/text' -o '{folder}/bin'")
+        data = {file.name: file.read_bytes() for file in (folder / "bin").iterdir()}
+        return data, translator.translate(read_lines(folder / "text.de"))
+
+    translator = Translator(hub("llama")[0], "de", "en", beam=1, max_len_b=3)  # it reads every byte
+    expected = results(tmp_path / "clean")
+    for name, form in FORMS.items():
+        assert results(tmp_path / name, form) == expected, name
+
+
+def test_a_dictionary_that_does_not_fit_is_named(toy, tmp_path, caplog):
+    (tmp_path / "dict.txt").write_text("w1 1\n")
+    with pytest.raises(InputError, match="trained with a source dictionary of 154 words, and the one given has 5"):
+        Translator(toy.model(), data=tmp_path)
+    Translator(toy.model(), max_len_b=1).translate([*toy.lines("en"), "a rare word"])
+    assert "<unk>" not in caplog.text
+    # A stock checkpoint records only its dictionary's size.
+    (tmp_path / "dict.txt").write_text((toy.folder / "dict.txt").read_text().replace("w", "v"))
+    Translator(toy.model(), data=tmp_path, max_len_b=1).translate(toy.lines("en"))
+    assert caplog.text.count("most of the text is <unk> to the model") == 1
+
+
 def test_the_stream_reads_only_a_buffer_ahead(toy):
     lines = iter(["w1"] * 100)
     assert next(Translator(toy.model(), buffer_size=8).stream(lines))
@@ -164,9 +206,12 @@ def test_a_bilingual_model_refuses_other_languages(toy):
         Translator(toy.model(), "de", "en")
 
 
-def test_prepare_refuses_unequal_line_counts(tmp_path):
-    text = write_corpus(tmp_path, german=GERMAN[:3])
-    with pytest.raises(InputError, match=r"text\.en has 4 lines, and .*text\.de has 3"):
+@pytest.mark.parametrize(
+    ("german", "rest"), [(GERMAN[:3], "3$"), ([*GERMAN, " "], r"5: remove the blank lines at the end of .*text\.de")]
+)
+def test_prepare_refuses_unequal_line_counts(german, rest, tmp_path):
+    text = write_corpus(tmp_path, german=german)
+    with pytest.raises(InputError, match=rf"text\.en has 4 lines, and .*text\.de has {rest}"):
         ext(f"prepare -s en -t de --train {text} -o {tmp_path}/bin")
     assert not (tmp_path / "bin").exists()
 

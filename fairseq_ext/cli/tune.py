@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.evaluation.corpus import Corpus, Text
+from fairseq_ext.evaluation.corpus import Text, aligned
 from fairseq_ext.text.lines import read_lines
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def main(arguments: Sequence[str]) -> None:
     if not 0 < own.budget < float("inf"):
         raise InputError(f"--budget must be above 0, not {own.budget:g}")
     source, reference = (Text(path, list(read_lines(path))) for path in (own.src, own.ref))
-    Corpus(source, [], reference)  # refuses unequal lengths
+    count = len(aligned(source, [], reference).source.lines)
 
     from fairseq_ext.pipelines.tuning import Tuner  # slow, so after the checks
     from fairseq_ext.translator import Translator
@@ -36,7 +36,7 @@ def main(arguments: Sequence[str]) -> None:
     for name in ("source_contrast", "language_contrast", "amateur_weight", "amateur_beta", "save_soft_targets"):
         if getattr(translator.task.method, name):
             raise InputError(f"--{name.replace('_', '-')} has no place in tune, which searches the weights itself")
-    outcome = Tuner(translator, source.lines, reference.lines, own.budget).run()
+    outcome = Tuner(translator, source.lines[:count], reference.lines[:count], own.budget).run()
     print(json.dumps(_as_json(outcome), indent=1) if own.json else _as_text(outcome))
 
 

@@ -1,13 +1,11 @@
 """Sources, references and the systems' translations, line for line."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.fairseq_log import FairseqLog, is_log
-from fairseq_ext.text.lines import decode_lines
+from fairseq_ext.text.lines import read_lines
 
 
 @dataclass(frozen=True)
@@ -52,17 +50,24 @@ def read_corpus(hypotheses: Sequence[str], source: str | None = None, reference:
         file = files[path]
         return Text(path, file.sentences(kind) if isinstance(file, FairseqLog) else file)
 
-    return Corpus(
+    return aligned(
         text(source, "S"), [text(path, "D") for path in hypotheses], None if reference is None else text(reference, "T")
     )
 
 
+def aligned(source: Text, systems: Sequence[Text], reference: Text | None) -> Corpus:
+    """Drops the blank lines that an editor left at the end of some files, where the others have ended."""
+    texts = [source, *systems, *filter(None, [reference])]
+    count = min(len(text.lines) for text in texts)
+    if any(line for text in texts for line in text.lines[count:]):
+        return Corpus(source, systems, reference)  # which refuses them, with their true lengths
+
+    def cut(text: Text) -> Text:
+        return Text(text.name, text.lines[:count])
+
+    return Corpus(cut(source), list(map(cut, systems)), reference and cut(reference))
+
+
 def _read(path: str) -> list[str] | FairseqLog:
-    try:
-        content = Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    count = sum(1 for _ in decode_lines(io.BytesIO(content), path))
-    # That checked the lines. They are scored as written: sacreBLEU does not normalise Unicode, and our values are its.
-    lines = [line.strip() for line in content.decode("utf-8-sig").split("\n")[:count]]
+    lines = list(read_lines(path))
     return FairseqLog(path, lines) if is_log(lines) else lines

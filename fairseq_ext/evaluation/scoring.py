@@ -1,7 +1,6 @@
 """Runs every metric and detector on a corpus."""
 
 import logging
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from fairseq_ext.evaluation.language_id import OffTargetDetector
 from fairseq_ext.evaluation.metrics import Metrics, measure
 from fairseq_ext.evaluation.oscillation import oscillating, tng
 from fairseq_ext.evaluation.results import Result
+from fairseq_ext.text.lines import plain_line
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +41,8 @@ def score(corpus: Corpus, options: ScoreOptions) -> list[Result]:
     """One result for each system."""
     if not corpus.reference and (options.spbleu or options.bleu_thresholds):
         raise InputError("--spbleu and --bleu-thresholds need --ref")
+    reference = corpus.reference and _plain(corpus.reference)
+    corpus = Corpus(_plain(corpus.source), list(map(_plain, corpus.systems)), reference)
     metrics = Metrics(options.target_lang, options.bleu_tokenizer, options.spbleu) if corpus.reference else None
     detector = OffTargetDetector(options.source_lang, options.target_lang)
     if not detector.knows_target:
@@ -48,8 +50,6 @@ def score(corpus: Corpus, options: ScoreOptions) -> list[Result]:
     results = [_detect(system, corpus.source, detector) for system in corpus.systems]
     measures = {}
     if metrics and corpus.reference:
-        for text in [corpus.reference, *corpus.systems]:
-            _warn_if_not_normalised(text)
         for key, metric in metrics.by_key.items():
             measures[key] = measure(metric, corpus.systems, corpus.reference.lines, options.resamples)
         for result, system in zip(results, corpus.systems, strict=True):
@@ -77,14 +77,9 @@ def _detect(system: Text, source: Text, detector: OffTargetDetector) -> Result:
     )
 
 
-def _warn_if_not_normalised(text: Text) -> None:
-    if count := sum(not unicodedata.is_normalized("NFC", line) for line in text.lines):
-        logger.warning(
-            "%s: %d of %d lines are not in Unicode's NFC form. As in sacreBLEU, they match only text encoded alike",
-            text.name,
-            count,
-            len(text.lines),
-        )
+def _plain(text: Text) -> Text:
+    """Text that differs only in how its accents and spaces are encoded scores the same."""
+    return Text(text.name, list(map(plain_line, text.lines)))
 
 
 def _below(scores: Sequence[float], thresholds: Sequence[float]) -> dict[float, list[int]]:

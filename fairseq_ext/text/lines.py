@@ -21,6 +21,8 @@ def read_lines(path: str | Path) -> Iterator[str]:
 
 def decode_lines(file: BinaryIO, name: str) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), b""), 1):
+        if number == 1 and not line.endswith(b"\n") and b"\r" in line.strip():
+            raise InputError(f"{name} has carriage returns (CR) and no line feed: save it with LF or CRLF line ends")
         if len(line) > LONGEST_LINE:
             raise InputError(f"{name}, line {number}: the line is longer than the limit of {LONGEST_LINE:,} bytes")
         try:
@@ -31,3 +33,8 @@ def decode_lines(file: BinaryIO, name: str) -> Iterator[str]:
 
 def clean_line(line: str) -> str:
     return unicodedata.normalize("NFC", line).strip()
+
+
+def plain_line(line: str) -> str:
+    """A clean line in which each run of spaces of any kind, line separators included, is one plain space."""
+    return " ".join(clean_line(line).split())

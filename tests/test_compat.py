@@ -1,6 +1,7 @@
 """The start-up hook and the remedies."""
 
 import argparse
+import re
 import subprocess
 import sys
 
@@ -55,3 +56,11 @@ def test_what_older_checkpoints_hold_can_be_loaded(toy, extra, tmp_path):
     torch.save({**read_checkpoint(toy.model()), "extra": extra}, tmp_path / "old.pt")
     assert type(checkpoint_utils.load_checkpoint_to_cpu(str(tmp_path / "old.pt"))["extra"]) is type(extra)
     assert argparse.Namespace not in torch.serialization.get_safe_globals()
+
+
+def test_a_missing_fairseq_gets_its_install_command(tmp_path):
+    (tmp_path / "fairseq.py").write_text("raise ModuleNotFoundError(name='fairseq')")
+    command = [sys.executable, "-c", "from fairseq_ext.cli.main import main; main(['translate', '--path', 'a.pt'])"]
+    result = subprocess.run(command, cwd=tmp_path, input="", capture_output=True, text=True)
+    assert result.returncode == 1
+    assert re.fullmatch(r"fairseq-ext: error: .* pip install .*--no-deps fairseq==0\.12\.2\n", result.stderr)

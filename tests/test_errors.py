@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from commands import generate, interactive, run
+from commands import ext, generate, interactive, run
 from toy import ARCHITECTURES, TRAINING
 
-from fairseq_ext import InputError, ModelError
+from fairseq_ext import InputError, ModelError, Translator
 from fairseq_ext.compat.checkpoints import read_checkpoint
 
 
@@ -99,15 +99,47 @@ def test_cut_off_checkpoint(toy, legacy, share, tmp_path):
         generate(f"{toy.flags()} --path {toy.model()}:{file}")
 
 
-def test_checkpoint_that_holds_code_is_not_run(toy, tmp_path):
-    class Payload:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
+class Payload:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
 
-    torch.save({**read_checkpoint(toy.model()), "extra": Payload()}, tmp_path / "code.pt")
-    with pytest.raises(InputError, match=r"refused: loading it would run .*mkdir"):
-        generate(f"{toy.flags()} --path {tmp_path}/code.pt")
-    assert not (tmp_path / "ran").exists()
+
+@pytest.mark.parametrize(
+    ("command", "flags"),
+    [
+        ("generate", "--path code.pt"),
+        ("generate", "--path {good} --amateur code.pt"),
+        ("generate", "--path {good} --lm-path code.pt --lm-weight 0.1"),
+        ("train", "--finetune-from-model code.pt"),
+        ("train", "--restore-file code.pt"),
+        ("train", "--criterion topk_distillation --teacher code.pt"),
+        ("ext", "translate --path code.pt -i /dev/null"),
+        ("ext", "export code.pt -o out"),
+    ],
+)
+def test_checkpoint_that_holds_code_is_not_run(toy, command, flags, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.save({**read_checkpoint(toy.model()), "extra": Payload()}, "code.pt")
+    training = f"{ARCHITECTURES['pre-norm']} {TRAINING} --max-update 1" if command == "train" else ""
+    with pytest.raises(InputError, match=r"code\.pt is refused: loading it would run .*mkdir"):
+        ext(flags) if command == "ext" else run(command, f"{toy.flags()} {training} {flags.format(good=toy.model())}")
+    assert not os.path.exists("ran")
+
+
+def test_hub_weights_that_hold_code_are_not_run(hub, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(hub("t5")[0], "model", ignore=shutil.ignore_patterns("*.safetensors"))
+    torch.save({**hub("t5")[1].state_dict(), "extra": Payload()}, "model/pytorch_model.bin")
+    with pytest.raises(InputError, match=r"cannot load .*model: Weights only load failed"):
+        Translator("model", "en", "de")
+    assert not os.path.exists("ran")
+
+
+def test_a_torch_that_would_run_such_code_is_refused(toy, monkeypatch):
+    path = toy.model()
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1"))
+    with pytest.raises(InputError, match=r"torch 2\.5\.1 cannot read a checkpoint safely"):
+        read_checkpoint(path)
 
 
 @pytest.mark.parametrize(

@@ -21,16 +21,17 @@ def main(arguments: Sequence[str]) -> None:
     options = ScoreOptions(**{option.name: getattr(flags, option.name) for option in fields(ScoreOptions)})
     corpus = read_corpus(flags.hyp, flags.src, flags.ref)
     with ExitStack() as outputs:  # opened first, so that a bad path costs no scoring
+        # The folder appears last: left by a failed run, it would block the next one.
+        if flags.hard_subset:
+            folder = outputs.enter_context(atomic_folder(flags.hard_subset))
         if flags.html:
             refuse_overwriting(flags.html, [flags.src, flags.ref, *flags.hyp])
             page = outputs.enter_context(atomic_text(flags.html))
-        if flags.hard_subset:
-            folder = outputs.enter_context(atomic_folder(flags.hard_subset))
         results = score(corpus, options)
-        if flags.html:
-            page.write(format_page(corpus, results))
         if flags.hard_subset:
             write_hard_subset(folder, corpus, results[0])
+        if flags.html:
+            page.write(format_page(corpus, results))
     print(json.dumps([result.to_json() for result in results]) if flags.json else format_table(results))
 
 

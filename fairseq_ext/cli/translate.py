@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import fields
+from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -37,8 +39,10 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("-o", "--output", default="-", help="written only when whole; standard output by default")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     files, flags = parser.parse_known_args(arguments)
-    named = [path for word in flags for path in word.rpartition("=")[2].split(os.pathsep)]
-    refuse_overwriting(files.output, ["/dev/stdin" if files.input == "-" else files.input, *named])
+    values = [word.partition("=")[2] if word.startswith("--") else word for word in flags]
+    named = [path for value in values for path in value.split(os.pathsep)]
+    written = "/dev/stdout" if files.output == "-" else files.output  # `-i text >> text` would never end
+    refuse_overwriting(written, ["/dev/stdin" if files.input == "-" else files.input, *named])
     total = _check(files.input)
     with ExitStack() as stack:
         if files.output == "-":
@@ -47,6 +51,7 @@ def main(arguments: Sequence[str]) -> None:
         from fairseq_ext.translator import Translator  # slow, so after the checks
 
         translator = Translator.from_flags(flags)
+        refuse_overwriting(written, _found_files(translator.task))
         typed = files.input == "-" and sys.stdin.isatty()
         if typed:
             translator.buffer_size = 1
@@ -61,6 +66,12 @@ def main(arguments: Sequence[str]) -> None:
             progress.update(read - progress.n)
         progress.close()
         translator.finish()
+
+
+def _found_files(task: Any) -> list[str | Path | None]:
+    """What a model reads without a flag that names it."""
+    subwords = [getattr(task.command.bpe, name, None) for name in ("sentencepiece_model", "bpe_codes")]
+    return [*task.command.paths, *Path(task.cfg.data).glob("*dict*.txt"), *subwords]
 
 
 def _lines(path: str) -> Iterator[str]:

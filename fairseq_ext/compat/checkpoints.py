@@ -72,6 +72,8 @@ def read_checkpoint(path: str) -> dict[str, Any]:
     """The checkpoint's content. Its tensors are mapped into memory, not read, where the format allows."""
     if not PathManager.isfile(path):
         raise InputError(f"the checkpoint {path} {'is a folder' if Path(path).is_dir() else 'does not exist'}")
+    if torch.__version__ < "2.6":
+        raise InputError(f"torch {torch.__version__} cannot read a checkpoint safely: upgrade to torch 2.6 or later")
     local = PathManager.get_local_path(path)
     try:
         with checkpoint_classes():

@@ -9,6 +9,7 @@ import functools
 import importlib
 import importlib.util
 import os
+import pickle
 import sys
 import types
 import typing
@@ -70,9 +71,15 @@ def _allow_checkpoint_classes() -> None:
     load = checkpoint_utils.load_checkpoint_to_cpu
 
     @functools.wraps(load)
-    def load_checkpoint_to_cpu(*args: Any, **kwargs: Any) -> Any:
-        with checkpoint_classes():
-            return load(*args, **kwargs)
+    def load_checkpoint_to_cpu(path: str, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with checkpoint_classes():
+                return load(path, *args, **kwargs)
+        except pickle.UnpicklingError:
+            # torch's message advises turning the check off. Where the plugin is in use, it raises its own.
+            if ours := sys.modules.get(f"{PLUGIN}.compat.checkpoints"):
+                ours.read_checkpoint(path)
+            raise
 
     # Before 2.6 torch does not restrict loading, and there is nothing to mend.
     if torch.__version__ >= "2.6":

@@ -1,6 +1,7 @@
 """Writes files and folders whole or not at all."""
 
 import atexit
+import errno
 import os
 import shutil
 import tempfile
@@ -13,6 +14,7 @@ from typing import TextIO
 from fairseq_ext.errors import InputError
 
 SCRATCH_PREFIX = "fairseq-ext-"
+NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 def refuse_overwriting(output: str | Path, inputs: Iterable[str | Path | None]) -> None:
@@ -44,9 +46,10 @@ def atomic_file(path: str | Path) -> Iterator[Path]:
     try:
         if target.exists():
             shutil.copymode(target, draft)
-        yield draft
-        with open(draft, "rb+") as written:
-            os.fsync(written.fileno())
+        with _naming_a_full_disk(path):
+            yield draft
+            with open(draft, "rb+") as written:
+                os.fsync(written.fileno())
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
@@ -62,7 +65,8 @@ def atomic_folder(path: str | Path) -> Iterator[Path]:
     try:
         with _naming(path):
             draft.mkdir(parents=True)
-        yield draft
+        with _naming_a_full_disk(path):
+            yield draft
         draft.replace(target)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -85,3 +89,15 @@ def _naming(path: str | Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def _naming_a_full_disk(path: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # safetensors and tokenizers wrap the system's message in classes of their own
+        if reason := next((reason for reason in NO_ROOM if reason in str(error)), None):
+            raise InputError(f"cannot write {path}: {reason}") from None
+        raise

@@ -65,16 +65,51 @@ def _files(origin: Origin) -> Path:
 
 
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    outage = _outage(name, revision)
     try:
-        bar = _Silent if patterns is SMALL_FILES else None
         folder = huggingface_hub.snapshot_download(
-            name, revision=revision, allow_patterns=patterns, ignore_patterns=OTHER_FORMATS, tqdm_class=bar
+            name,
+            revision=revision,
+            allow_patterns=patterns,
+            ignore_patterns=OTHER_FORMATS,
+            local_files_only=outage is not None,
+            tqdm_class=_Silent if patterns is SMALL_FILES else None,
         )
     except (OSError, ValueError, huggingface_hub.errors.HfHubHTTPError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(f"{name} is not a file or folder, and the hub did not give it: {reason}") from error
+        if outage is not None:
+            raise _not_cached(name, outage) from error
+        raise InputError(f"{name} is not a file or folder, and the hub did not give it: {_reason(error)}") from error
+    if outage is not None and patterns is not SMALL_FILES and not _weight_files(Path(str(folder))):
+        raise _not_cached(name, outage)
     return Path(str(folder))
 
 
+def _outage(name: str, revision: str | None) -> Exception | None:
+    """Why the hub cannot be reached, if so. A download would wait for ever behind a firewall that never answers."""
+    try:
+        patience = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
+        huggingface_hub.HfApi().model_info(name, revision=revision, timeout=patience)
+    except (ValueError, huggingface_hub.errors.HfHubHTTPError):
+        pass  # the name's fault, which the download reports
+    except Exception as error:  # the HTTP library, and so its errors, differ between the client's versions
+        return error
+    return None
+
+
+def _not_cached(name: str, outage: Exception) -> InputError:
+    return InputError(
+        f"{name} is not a file or folder, the hub's cache lacks all or part of it, "
+        f"and the hub cannot be reached: {_reason(outage)}"
+    )
+
+
+def _reason(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return sorted(path for pattern in WEIGHT_FILES for path in folder.glob(pattern))
+
+
 def _digest(folder: Path) -> str:
-    return file_digest(sorted(path for pattern in WEIGHT_FILES for path in folder.glob(pattern)))
+    return file_digest(_weight_files(folder))

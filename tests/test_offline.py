@@ -1,0 +1,42 @@
+"""With no network, hub models in the cache work, and others fail with the cause."""
+
+import socket
+
+import pytest
+from commands import ext
+from hub_cache import go_offline, put_in_cache
+from huggingface_hub import constants
+
+from fairseq_ext import InputError, Translator
+
+
+@pytest.fixture(params=["switched-off", "refused", "unanswered"])
+def name(request, monkeypatch, tmp_path):
+    """A model's name that no other test has used, since the files of a name are looked up once."""
+    go_offline(monkeypatch, tmp_path / "cache")
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if request.param == "unanswered":
+            port.listen()
+        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{port.getsockname()[1]}")
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", request.param == "switched-off")
+        monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.05)
+        yield f"{request.param}/{request.function.__name__}"
+
+
+def test_a_cached_model_works(hub, name):
+    put_in_cache(hub("t5")[0], name)
+    ours, expected = (Translator(path, "en", "de", max_len_b=5).translate("Rain") for path in (name, hub("t5")[0]))
+    assert ours == expected
+
+
+def test_a_model_that_is_not_cached(name, tmp_path):
+    with pytest.raises(InputError, match=rf"{name} is not a file or folder, .* the hub cannot be reached: ."):
+        ext(f"import {name} -o {tmp_path}/model")
+    assert not list(tmp_path.glob("*model*"))
+
+
+def test_a_download_that_stopped_before_the_weights(hub, name):
+    (put_in_cache(hub("t5")[0], name) / "model.safetensors").unlink()
+    with pytest.raises(InputError, match="cache lacks all or part of it, and the hub cannot be reached"):
+        Translator(name, "en", "de")

@@ -1,0 +1,60 @@
+"""Checkpoints and hub dictionaries that earlier releases wrote still open. test_store.py has the store."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from commands import ext, interactive
+from hub_cache import go_offline, put_in_cache
+
+from fairseq_ext import InputError, Translator
+from fairseq_ext.compat.checkpoints import read_checkpoint
+from fairseq_ext.hub.dictionary import HubDictionary
+
+CHECKPOINT, HUB = (Path(__file__).parent / "formats" / name for name in ("checkpoint-1", "hub-1"))
+
+
+@pytest.fixture(scope="module")
+def cached_base(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        go_offline(monkeypatch, tmp_path_factory.mktemp("cache"))
+        put_in_cache(HUB / "base", "made-up/tiny-t5")
+        yield
+
+
+def test_a_checkpoint_of_format_1_translates():
+    assert Translator(CHECKPOINT / "model.pt").translate(["a", "b", "a b", "b a"]) == ["x", "y", "x y", "y x"]
+
+
+def test_a_checkpoint_of_format_1_knows_its_dictionary(tmp_path):
+    folder = shutil.copytree(CHECKPOINT, tmp_path / "model")
+    words = folder / "dict.de.txt"
+    words.write_text("".join(reversed(words.read_text().splitlines(keepends=True))))
+    with pytest.raises(InputError, match="the target dictionaries differ"):
+        Translator(folder / "model.pt")
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "score"), [("imported/model.pt", "eeeeee", -1.8014), ("lora.pt", "Regen::", -1.6789)]
+)
+def test_hub_checkpoints_of_format_1_decode_as_they_did(cached_base, file, text, score, tmp_path):
+    flags = f"{HUB}/imported --user-dir fairseq_ext --task ext_hub -s en -t de --beam 1 --max-len-b 6"
+    (line,) = interactive(f"{flags} --path {HUB / file}", ["Rain"], tmp_path)[0]
+    assert (line.text, line.score) == (text, pytest.approx(score, abs=1e-3))
+
+
+def test_an_adapter_of_format_1_exports(cached_base, tmp_path):
+    ext(f"export {HUB}/lora.pt --adapter -o {tmp_path}")
+    assert '"made-up/tiny-t5"' in (tmp_path / "adapter_config.json").read_text()
+
+
+def test_newer_formats_are_refused_by_name(tmp_path):
+    state = read_checkpoint(str(CHECKPOINT / "model.pt"))
+    state["task_state"]["fairseq_ext"]["version"] = 99
+    torch.save(state, tmp_path / "model.pt")
+    with pytest.raises(InputError, match=r"model\.pt was written by a newer fairseq-ext"):
+        Translator(tmp_path / "model.pt")
+    (tmp_path / "dict.txt").write_text((HUB / "imported/dict.txt").read_text().replace('sion": 1,', 'sion": 99,'))
+    with pytest.raises(InputError, match=r"dict\.txt was written by a newer fairseq-ext"):
+        HubDictionary.load(str(tmp_path / "dict.txt"))

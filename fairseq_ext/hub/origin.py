@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import huggingface_hub
+from huggingface_hub import constants
+from huggingface_hub.errors import HfHubHTTPError
 from tqdm import tqdm
 
 from fairseq_ext.compat.checkpoints import file_digest
@@ -75,7 +77,7 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
             local_files_only=outage is not None,
             tqdm_class=_Silent if patterns is SMALL_FILES else None,
         )
-    except (OSError, ValueError, huggingface_hub.errors.HfHubHTTPError) as error:
+    except (OSError, ValueError, HfHubHTTPError) as error:
         if outage is not None:
             raise _not_cached(name, outage) from error
         raise InputError(f"{name} is not a file or folder, and the hub did not give it: {_reason(error)}") from error
@@ -87,9 +89,8 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
 def _outage(name: str, revision: str | None) -> Exception | None:
     """Why the hub cannot be reached, if so. A download would wait for ever behind a firewall that never answers."""
     try:
-        patience = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
-        huggingface_hub.HfApi().model_info(name, revision=revision, timeout=patience)
-    except (ValueError, huggingface_hub.errors.HfHubHTTPError):
+        huggingface_hub.HfApi().model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except (ValueError, HfHubHTTPError):
         pass  # the name's fault, which the download reports
     except Exception as error:  # the HTTP library, and so its errors, differ between the client's versions
         return error

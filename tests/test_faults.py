@@ -149,7 +149,8 @@ def test_a_closed_pipe(command, name):
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
-def test_standard_output_on_a_full_disk():
+def test_standard_output_on_a_full_disk(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     with open("/dev/full", "w") as full:
         result = subprocess.run([COMMAND, "show", STORE], stdout=full, stderr=subprocess.PIPE, text=True)
     assert result.returncode and result.stderr.startswith("fairseq-ext: error: [Errno 28] No space left on device\n")

@@ -16,6 +16,10 @@ class ModelError(ExtError, RuntimeError):
     """A model gave unusable output."""
 
 
+class JobError(ExtError, RuntimeError):
+    """One of a run's jobs failed."""
+
+
 def print_without_traceback() -> None:
     """Make an uncaught `ExtError` end the process with its message alone. Others print as before."""
     previous = sys.excepthook

@@ -3,7 +3,8 @@
 import argparse
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -29,28 +30,44 @@ class Loaded:
     given: set[str]  # the stock and decoding flags that were set
 
 
-def load(flags: Sequence[str]) -> Loaded:
-    """`flags` are those of `fairseq-ext translate`."""
-    given, rest = _first_pass(flags)
-    paths = [_checkpoint(path) for path in utils.split_paths(given.path)]
+def load_task(flags: Sequence[str]) -> ExtTask:
+    """The checked task, without its models. `flags` are those of `fairseq-ext translate`."""
+    given, rest = first_pass(flags)
+    paths = [find_checkpoint(path) for path in utils.split_paths(given.path)]
     first = inspect_checkpoint(paths[0])
     head = _hub_flags(paths[0], given) if first.hub else recorded_flags(first, given)
     parser = options.get_generation_parser(interactive=True)
+    with without_hydra_notes():
+        arguments = parse(parser, [*head, f"--path={os.pathsep.join(paths)}", *rest])
+        return tasks.setup_task(convert_namespace_to_omegaconf(arguments).task)
+
+
+def parse(parser: Any, flags: Sequence[str]) -> argparse.Namespace:
+    """By one of fairseq's parsers, whose complaints become errors of ours."""
     parser.error, parser.allow_abbrev = _refuse, False
+    return options.parse_args_and_arch(parser, list(flags))
+
+
+@contextmanager
+def without_hydra_notes() -> Iterator[None]:
+    """Hydra warns of how fairseq calls it."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Hydra's notes on how fairseq calls it
-        config = convert_namespace_to_omegaconf(
-            options.parse_args_and_arch(parser, [*head, f"--path={os.pathsep.join(paths)}", *rest])
-        )
-        task = tasks.setup_task(config.task)
-        models, _ = checkpoint_utils.load_model_ensemble(paths, task.command.overrides, task)
+        warnings.simplefilter("ignore")
+        yield
+
+
+def load(flags: Sequence[str]) -> Loaded:
+    task = load_task(flags)
+    config = task.command.root
+    with without_hydra_notes():
+        models, _ = checkpoint_utils.load_model_ensemble(task.command.paths, task.command.overrides, task)
     for model in models:
         model.to("cuda" if torch.cuda.is_available() and not config.common.cpu else "cpu", task.command.dtype)
         model.prepare_for_inference_(config)
     if config.generation.sampling or config.generation.retain_dropout:
         utils.set_torch_seed(config.common.seed)
-    task.numbers_its_input = True
-    names = {word[2:].partition("=")[0].replace("-", "_") for word in rest if word.startswith("--")}
+    task.numbers_its_input = task.owns_models = True
+    names = {word[2:].partition("=")[0].replace("-", "_") for word in flags if word.startswith("--")}
     return Loaded(config, task, task.build_generator(models, config.generation), names)
 
 
@@ -65,7 +82,7 @@ def as_flags(**keywords: Any) -> list[str]:
     return flags
 
 
-def _first_pass(flags: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+def first_pass(flags: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.error = _refuse  # type: ignore[method-assign]
     parser.add_argument("--path", required=True)
@@ -76,7 +93,7 @@ def _first_pass(flags: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     return parser.parse_known_args(flags)
 
 
-def _checkpoint(path: str) -> str:
+def find_checkpoint(path: str) -> str:
     on_disk = path.endswith((".pt", ".pth")) or os.path.isfile(path)
     if on_disk or (os.path.isabs(path) and not os.path.exists(path)):
         return path

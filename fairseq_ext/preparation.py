@@ -2,21 +2,18 @@
 
 import itertools
 import logging
-import multiprocessing
 import os
 import shutil
-import signal
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import sentencepiece
 import torch
-from fairseq.data import Dictionary, indexed_dataset
+from fairseq.data import indexed_dataset
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.subwords import MODEL, Encoder, subword_encoder, train_sentencepiece
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.lines import plain_line, read_lines
 from fairseq_ext.text.outputs import atomic_folder
@@ -24,7 +21,6 @@ from fairseq_ext.text.outputs import atomic_folder
 logger = logging.getLogger(__name__)
 
 DEFAULT_WORDS = 8000
-TRAINING_SENTENCES = 5_000_000  # SentencePiece samples this many, to bound its memory
 
 
 @dataclass(frozen=True)
@@ -97,13 +93,13 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, output: str | Path) -> None:
             for language, words in zip(pair, sides, strict=True):
                 words.save(str(folder / f"dict.{language}.txt"))
         for name, file, is_translation in corpus.outputs():
-            _binarise(file, str(folder / name), sides[is_translation], split)
+            binarise(read_lines(file), str(folder / name), sides[is_translation], split)
 
 
-def _binarise(file: str, prefix: str, words: Any, split: Callable[[str], str]) -> None:
+def binarise(text: Iterable[str], prefix: str, words: Any, split: Callable[[str], str]) -> None:
     builder = indexed_dataset.make_builder(indexed_dataset.data_file_path(prefix), "mmap", vocab_size=len(words))
     lines = tokens = unknown = 0
-    for line in read_lines(file):
+    for line in text:
         encoded: torch.Tensor = words.encode_line(split(plain_line(line)), add_if_not_exist=False)
         builder.add_item(encoded)
         lines, tokens, unknown = lines + 1, tokens + len(encoded), unknown + encoded.tolist().count(words.unk())
@@ -119,64 +115,14 @@ def _hub_dictionaries(name: str) -> tuple[Any, Any]:
     return HubDictionary(origin), HubDictionary(origin, target=True)
 
 
-def _subword_dictionary(corpus: Corpus, vocabulary: Vocabulary, folder: Path) -> tuple[Any, Callable[[str], str]]:
-    model = folder / "spm.model"
-    if vocabulary.sentencepiece_model:
-        shutil.copyfile(vocabulary.sentencepiece_model, model)
-    else:
-        _train_sentencepiece(corpus.training_files(), vocabulary.size or DEFAULT_WORDS, model)
-    try:
-        pieces = sentencepiece.SentencePieceProcessor(model_file=str(model))
-    except (OSError, RuntimeError):
-        raise InputError(f"{vocabulary.sentencepiece_model} is not a SentencePiece model") from None
+def _subword_dictionary(corpus: Corpus, vocabulary: Vocabulary, folder: Path) -> Encoder:
+    given = vocabulary.sentencepiece_model
+    if not given:
+        train_sentencepiece(corpus.training_files(), vocabulary.size or DEFAULT_WORDS, folder / MODEL)
+        return subword_encoder(folder / MODEL)
+    shutil.copyfile(given, folder / MODEL)
     # The model that is being reused may have a dictionary in another order, which its checkpoints need.
-    beside = vocabulary.sentencepiece_model and Path(vocabulary.sentencepiece_model).with_name("dict.txt")
-    if file := vocabulary.dictionary or (beside if beside and beside.is_file() else None):
+    beside = Path(given).with_name("dict.txt")
+    if file := vocabulary.dictionary or (beside if beside.is_file() else None):
         logger.info("using the dictionary %s", file)
-        words = Dictionary.load(str(file))
-    else:
-        words = Dictionary()
-        for number in range(pieces.get_piece_size()):
-            if not (pieces.is_control(number) or pieces.is_unknown(number)):
-                words.add_symbol(pieces.id_to_piece(number))
-    return words, lambda line: " ".join(pieces.encode(line, out_type=str))
-
-
-def _train_sentencepiece(files: Sequence[str], size: int, model: Path) -> None:
-    if not files:
-        raise InputError("a SentencePiece model is trained on --train or --mono text: give some, or a model")
-    # Its C++ hears no signal until it ends, which takes minutes, so it runs in a process that can be killed.
-    outcome, report = multiprocessing.Pipe(duplex=False)
-    trainer = multiprocessing.Process(target=_run_trainer, args=(files, size, model, report))
-    trainer.start()
-    try:
-        report.close()
-        error = outcome.recv()
-    except EOFError:
-        raise InputError("SentencePiece was killed, perhaps for memory: train it on less text") from None
-    finally:
-        trainer.kill()
-        trainer.join()
-    if isinstance(error, RuntimeError):
-        raise InputError(f"SentencePiece cannot be trained: {str(error).rpartition('] ')[2]}")
-    if error:
-        raise error
-
-
-def _run_trainer(files: Sequence[str], size: int, model: Path, report: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C
-    try:
-        with open(model, "wb") as writer:
-            sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=(plain_line(line) for file in files for line in read_lines(file) if line),
-                model_writer=writer,
-                vocab_size=size,
-                hard_vocab_limit=False,  # a small corpus gets as many pieces as it can give
-                character_coverage=1.0,
-                input_sentence_size=TRAINING_SENTENCES,
-                minloglevel=2,
-            )
-    except Exception as error:
-        report.send(error)
-    else:
-        report.send(None)
+    return subword_encoder(given, file)

@@ -17,7 +17,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.flags import flag_name
 from fairseq_ext.loading import Loaded, as_flags, load
 from fairseq_ext.text.layouts import Tokens
-from fairseq_ext.text.lines import LONGEST_LINE, clean_line
+from fairseq_ext.text.lines import LONGEST_LINE, plain_line
 from fairseq_ext.text.splitting import join_pieces, split_line
 
 logger = logging.getLogger(__name__)
@@ -142,9 +142,7 @@ class Translator:
         return [join_pieces([piece if isinstance(piece, str) else next(texts) for piece in line]) for line in pieces]
 
     def split(self, line: str) -> list[Tokens | str]:
-        # Every kind of space, line separators included, is one plain space to a model.
-        line = " ".join(clean_line(line).split())
-        return split_line(line, self.codec.encode, comfortable=COMFORTABLE_TOKENS, longest=self._longest)
+        return split_line(plain_line(line), self.codec.encode, comfortable=COMFORTABLE_TOKENS, longest=self._longest)
 
     def _translate(self, sources: Sequence[Tokens]) -> list[str]:
         groups = list(self.batches(sources))

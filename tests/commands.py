@@ -33,10 +33,14 @@ def run(command, flags):
         contextlib.redirect_stdout(io.StringIO()) as out,
     ):
         module.cli_main()
-    # fairseq keeps its TensorBoard writers for the life of the process, whatever folder a later run names.
+    close_boards()
+    return out.getvalue()
+
+
+def close_boards():
+    """fairseq keeps its TensorBoard writers for the life of the process, whatever folder a later run names."""
     while progress_bar._tensorboard_writers:
         progress_bar._tensorboard_writers.popitem()[1].close()
-    return out.getvalue()
 
 
 def ext(flags):

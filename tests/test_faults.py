@@ -27,7 +27,7 @@ STORE = Path(__file__).parent / "formats" / "store-1"
 SCORE = "score --src text.en --hyp text.en --ref text.de -t de"
 # Each command, and a function that it calls when its outputs are begun.
 COMMANDS = {
-    "prepare": ("prepare -s en -t de --train text -o folder", "fairseq_ext.preparation._binarise"),
+    "prepare": ("prepare -s en -t de --train text -o folder", "fairseq_ext.preparation.binarise"),
     "translate": ("translate --path {model} -i text.en -o file", "fairseq_ext.translator.Translator.finish"),
     "score": (f"{SCORE} --html file --hard-subset folder", "fairseq_ext.cli.score.format_page"),
     "tune": ("tune --path {model} --src text.en --ref text.de --budget 0.01", "fairseq_ext.pipelines.tuning.score"),
@@ -133,7 +133,7 @@ def test_sentencepiece_fails_or_is_killed(command, earlier):
 
 @pytest.mark.parametrize(
     ("name", "room"),
-    [("prepare", 9), ("translate", 1), ("score", 9), ("score", 999), ("import", 9), ("export", 9999)],
+    [("prepare", 9), ("translate", 1), ("score", 9), ("score", 999), ("import", 9), ("import", 999), ("export", 9999)],
 )
 def test_a_full_disk(command, earlier, name, room):
     status, errors = forked(command(name), room_for(room))
@@ -153,7 +153,7 @@ def test_standard_output_on_a_full_disk(monkeypatch):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     with open("/dev/full", "w") as full:
         result = subprocess.run([COMMAND, "show", STORE], stdout=full, stderr=subprocess.PIPE, text=True)
-    assert result.returncode and result.stderr.startswith("fairseq-ext: error: [Errno 28] No space left on device\n")
+    assert (result.returncode, result.stderr) == (1, "fairseq-ext: error: [Errno 28] No space left on device\n")
 
 
 ADD = "fairseq_ext.soft_targets.writer.StoreWriter.add"

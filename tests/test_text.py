@@ -67,9 +67,17 @@ def test_no_character_shifts_a_line(seed):
     assert list(map(plain_line, decode_lines(io.BytesIO(text.encode()), "text"))) == list(map(" ".join, lines))
 
 
+def test_examples_from_a_spreadsheet(tmp_path):
+    (tmp_path / "examples").write_text('"Say\u00a0""no""."\t"Nein."\n', "utf-8")
+    assert read_examples(tmp_path / "examples", None) == (('Say "no".', '"Nein."'),)
+    (tmp_path / "examples").write_text("\n")
+    with pytest.raises(InputError, match="has no examples"):
+        read_examples(tmp_path / "examples", None)
+
+
 @pytest.mark.parametrize("form", ["crlf", "bom", "no last newline", "trailing spaces", "decomposed accents"])
 def test_prompt_files_as_people_have_them(form, tmp_path):
     (tmp_path / "my examples").write_bytes(FORMS[form]("A door\tEine Tür\n\nGreen\tGrün\n").encode())
     assert read_examples(tmp_path / "my examples", None) == (("A door", "Eine Tür"), ("Green", "Grün"))
-    (tmp_path / "my template").write_bytes(FORMS[form]("Übersetze:\n{source}\n").encode())
+    (tmp_path / "my template").write_bytes(FORMS[form]("Übersetze:\n{source}\n\n").encode())
     assert read_template(str(tmp_path / "my template")) == "Übersetze:\n{source}"

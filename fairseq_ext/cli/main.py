@@ -2,8 +2,10 @@
 
 import argparse
 import importlib
+import importlib.util
 import logging
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
@@ -18,37 +20,59 @@ COMMANDS = {
     "score": ("score", "score translations, and find off-target and oscillating ones"),
     "tune": ("tune", "find the best decoding flags on a validation set"),
     "show": ("show", "look into a store of soft targets"),
+    "filter": ("filter_store", "copy a store without its faulty translations"),
+    "self-train": ("self_train", "let an ensemble teach its members, and deliver the best one"),
+    "cycle": ("cycle", "let a model teach itself and a smaller student, in cycles"),
     "import": ("import_model", "make a hub model usable by fairseq's commands"),
     "export": ("export_model", "write a trained hub model for transformers"),
 }
-INSTALL_FAIRSEQ = f"{sys.executable} -m pip install --no-deps fairseq==0.12.2"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         prog="fairseq-ext",
-        epilog="commands:\n" + "\n".join(f"  {name:<11}{summary}" for name, (_, summary) in COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {name:<12}{summary}" for name, (_, summary) in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=COMMANDS, metavar="command")
     parser.add_argument("flags", nargs=argparse.REMAINDER, help="see fairseq-ext COMMAND --help")
     chosen = parser.parse_args(arguments)
     _log_to_stderr()
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that partial files are removed
     try:
-        importlib.import_module(f"fairseq_ext.cli.{COMMANDS[chosen.command][0]}").main(chosen.flags)
+        run_command(chosen.command, chosen.flags)
         sys.stdout.flush()
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
+        _drop_unwritten_output()
         sys.exit(141)
     except (ExtError, OSError) as error:
+        _drop_unwritten_output()
         _fail(str(error))
     except ModuleNotFoundError as error:
         if error.name != "fairseq":
             raise
-        _fail(f"fairseq is not installed. Install it with: {INSTALL_FAIRSEQ}")
+        _fail(f"fairseq is not installed. Install it with: {_installer()} --no-deps fairseq==0.12.2")
+
+
+def _installer() -> str:
+    """An environment that uv made has no pip."""
+    python = shlex.quote(sys.executable)
+    return f"{python} -m pip install" if importlib.util.find_spec("pip") else f"uv pip install --python {python}"
+
+
+def _drop_unwritten_output() -> None:
+    """Python flushes again as it exits, and a second failure would change the exit status."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def run_command(name: str, flags: Sequence[str]) -> None:
+    importlib.import_module(f"fairseq_ext.cli.{COMMANDS[name][0]}").main(flags)
 
 
 def _log_to_stderr() -> None:

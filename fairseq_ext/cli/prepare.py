@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.preparation import Corpus, Vocabulary, prepare
-from fairseq_ext.text.layouts import Direction
+from fairseq_ext.text.layouts import read_directions
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -25,12 +25,10 @@ def main(arguments: Sequence[str]) -> None:
 
     if bool(flags.lang_pairs) == bool(flags.source_lang and flags.target_lang):
         raise InputError("give -s and -t, or --lang-pairs")
-    pairs = [pair.split("-") for pair in (flags.lang_pairs or f"{flags.source_lang}-{flags.target_lang}").split(",")]
-    if any(len(set(pair)) != 2 or len(pair) != 2 or not all(pair) for pair in pairs):
-        raise InputError("a pair is two different languages joined by a dash, such as en-de")
+    pairs = read_directions(flags.lang_pairs or f"{flags.source_lang}-{flags.target_lang}")
     parallel = {split: getattr(flags, split) for split in ("train", "valid", "test") if getattr(flags, split)}
     prepare(
-        Corpus([Direction(*pair) for pair in pairs], parallel, flags.mono),
+        Corpus(pairs, parallel, flags.mono),
         Vocabulary(flags.vocab_size, flags.sentencepiece_model, flags.dict, flags.hub_model),
         flags.output,
     )

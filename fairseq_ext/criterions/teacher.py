@@ -11,7 +11,7 @@ from fairseq_ext.decoding.views import Cast
 from fairseq_ext.tasks.assembly import as_member, load_model
 from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.tasks.generator import BatchReader
-from fairseq_ext.tasks.stored_pairs import pad_distributions
+from fairseq_ext.tasks.pair_dataset import pad_distributions
 from fairseq_ext.text.layouts import leading_tags
 
 

@@ -19,13 +19,14 @@ from fairseq_ext.criterions.teacher import LiveTeacher
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import check_range, flag
 from fairseq_ext.tasks.base import ExtTask
-from fairseq_ext.tasks.stored_pairs import StoredPairs
+from fairseq_ext.tasks.stored_pairs import Reading, StoredPairs
 
 
 @dataclass
 class TopkDistillationConfig(LabelSmoothedCrossEntropyCriterionConfig):
     soft_targets: Optional[str] = flag(None, "stores to train on, separated by colons")
     reversed_soft_targets: Optional[str] = flag(None, "stores to read backwards: back-translation, with hard labels")
+    denoising_stores: Optional[str] = flag(None, "stores whose sources to restore from dropped and shuffled tokens")
     parallel_copies: Optional[int] = flag(None, "how often to mix in the real training data; 0 with stores, else 1")
     teacher: Optional[str] = flag(None, "checkpoints that score each batch, separated by colons")
     distill_alpha: float = flag(0.5, "the weight of the KL term; 0 is sequence-level distillation")
@@ -40,9 +41,14 @@ class TopkDistillationCriterion(LabelSmoothedCrossEntropyCriterion):
         super().__init__(task, cfg.sentence_avg, cfg.label_smoothing, cfg.ignore_prefix_size, cfg.report_accuracy)
         self.options = LossOptions(cfg.distill_alpha, cfg.distill_temperature, cfg.distill_tail == "bucket", self.eps)
         self.projection = Projection(task.vocabulary_size)
+        given = {
+            Reading.FORWARDS: cfg.soft_targets,
+            Reading.BACKWARDS: cfg.reversed_soft_targets,
+            Reading.DENOISING: cfg.denoising_stores,
+        }
         stores = [
-            StoredPairs(task, folder, backwards=backwards)
-            for folders, backwards in ((cfg.soft_targets, False), (cfg.reversed_soft_targets, True))
+            StoredPairs(task, folder, reading)
+            for reading, folders in given.items()
             for folder in (utils.split_paths(folders) if folders else [])
         ]
         task.stores, task.parallel_copies = stores, cfg.parallel_copies or 0
@@ -82,13 +88,15 @@ class TopkDistillationCriterion(LabelSmoothedCrossEntropyCriterion):
 def _check(cfg: TopkDistillationConfig, task: Any) -> None:
     if not isinstance(task, ExtTask):
         raise InputError("--criterion topk_distillation needs one of the ext_ tasks, such as --task ext_translation")
-    stored = cfg.soft_targets or cfg.reversed_soft_targets
+    stored = cfg.soft_targets or cfg.reversed_soft_targets or cfg.denoising_stores
     if not (stored or cfg.teacher):
         raise InputError("--criterion topk_distillation needs --soft-targets, --reversed-soft-targets or --teacher")
     if cfg.soft_targets and cfg.teacher:
         raise InputError("give --soft-targets or --teacher, not both")
     if cfg.teacher and task.method.contrast_when == "flagged":
         raise InputError("--contrast-when flagged needs a search, and a live teacher only scores: use a store")
+    if cfg.teacher and (len(task.taught_directions()) > 1 or cfg.denoising_stores):
+        raise InputError("a live teacher cannot be combined with denoising, or a hub model's --lang-pairs: use stores")
     if cfg.parallel_copies is not None and not stored:
         raise InputError("--parallel-copies mixes real data into stores, and there are none")
     if cfg.distill_tail not in ("renormalize", "bucket"):

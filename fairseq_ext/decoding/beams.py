@@ -19,6 +19,16 @@ class Hypothesis(NamedTuple):
     faults: tuple[str, ...] = ()  # what the detectors found in its text, if they were asked
 
 
+def survivors(candidates: Candidates, ends: Tensor, width: int) -> tuple[Tensor, Tensor, Candidates]:
+    """Which candidates end, then the places of the first `width` others, and those themselves."""
+    possible = candidates.totals > -math.inf
+    ending = possible & (candidates.tokens[:, :, None] == ends).any(-1)
+    stops = ending | ~possible
+    chosen = stops.to(torch.uint8).argsort(dim=1, stable=True)[:, :width]
+    totals = candidates.totals.masked_fill(stops, -math.inf)
+    return ending, chosen, Candidates(*(x.gather(1, chosen) for x in (totals, *candidates[1:])))
+
+
 class Beams:
     """A hypothesis whose total is -inf is dead: it only fills its place."""
 
@@ -44,15 +54,9 @@ class Beams:
 
         Returns which candidates go on and their parents, both (B, width).
         """
-        possible = candidates.totals > -math.inf
-        ends = possible & (candidates.tokens[:, :, None] == self.ends).any(-1)
-        self._finish(candidates, ends[:, :width])
-        stops = ends | ~possible
-        chosen = stops.to(torch.uint8).argsort(dim=1, stable=True)[:, :width]
-        parents = candidates.parents.gather(1, chosen)
+        ending, chosen, (totals, tokens, parents) = survivors(candidates, self.ends, width)
+        self._finish(candidates, ending[:, :width])
         history = parents[:, :, None].expand(-1, -1, self.tokens.size(2))
-        tokens = candidates.tokens.gather(1, chosen)
-        totals = candidates.totals.masked_fill(stops, -math.inf).gather(1, chosen)
         self.tokens = torch.cat([self.tokens.gather(1, history), tokens[:, :, None]], dim=2)
         self.running_totals = torch.cat([self.running_totals.gather(1, history), totals[:, :, None]], dim=2)
         return chosen, parents
@@ -68,6 +72,11 @@ class Beams:
     def keep(self, rows: Tensor) -> None:
         self.sentences = [self.sentences[row] for row in rows.tolist()]
         self.tokens, self.running_totals = self.tokens[rows], self.running_totals[rows]
+
+    def move_to(self, device: torch.device | str) -> None:
+        self.tokens, self.running_totals, self.ends = (
+            x.to(device) for x in (self.tokens, self.running_totals, self.ends)
+        )
 
     def results(self) -> list[list[Hypothesis]]:
         return [sorted(found, key=lambda hypothesis: -hypothesis.score) for found in self.finished]

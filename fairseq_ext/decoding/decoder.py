@@ -12,11 +12,12 @@ from torch import Tensor
 
 from fairseq_ext.decoding.beams import Hypothesis
 from fairseq_ext.decoding.forced import score_targets
+from fairseq_ext.decoding.graphs import Graphs
 from fairseq_ext.decoding.options import AMATEUR_PLAUSIBILITY, DEFAULT_BETA, MethodOptions, SearchOptions
 from fairseq_ext.decoding.rule import Rule
 from fairseq_ext.decoding.search import Limits, Search, SpecialTokens
 from fairseq_ext.decoding.sources import SourcePool
-from fairseq_ext.decoding.strategies import choose_strategy
+from fairseq_ext.decoding.strategies import BeamStrategy, choose_strategy
 from fairseq_ext.decoding.views import Cast, Encodings, Request, Views
 from fairseq_ext.errors import InputError
 from fairseq_ext.text.layouts import Direction, Layout, Tokens, leading_tags
@@ -98,6 +99,13 @@ def wrong_languages(method: MethodOptions, layout: Layout, direction: Direction)
     return languages
 
 
+def _even_pieces(lengths: Sequence[int], most: int) -> list[list[int]]:
+    """Places of similar lengths, which waste little on padding. Each piece's add up to about `most` or less."""
+    order, total = np.argsort(lengths, kind="stable"), sum(lengths)
+    pieces = np.cumsum(np.take(lengths, order)) * math.ceil(total / most) // (total + 1)
+    return [order[pieces == piece].tolist() for piece in np.unique(pieces)]
+
+
 @dataclass
 class Decoder:
     loaded: Cast
@@ -108,6 +116,7 @@ class Decoder:
     pool: SourcePool = field(default_factory=SourcePool)
     stock_strategy: Any = None  # fairseq's strategy for sampling, diverse beams or constraints
     screen: Screen | None = None
+    graphs: Graphs | None = None
 
     def __post_init__(self) -> None:
         self.cast = assemble_cast(self.loaded, self.method)
@@ -180,22 +189,16 @@ class Decoder:
         )
         pairs = zip(sources, batch.prefixes or [()] * len(sources), strict=True)
         limits = [self._limits(source, prefix, direction) for source, prefix in pairs]
-        return Search(views, rule, strategy, self.options, limits, self.special, end).run()
+        is_plain_search = type(strategy) is BeamStrategy and not self.options.no_repeat_ngram_size
+        graphs = self.graphs if is_plain_search else None
+        return Search(views, rule, strategy, self.options, limits, self.special, end, graphs).run()
 
     def _score(self, batch: Batch, targets: Sequence[Tokens], encodings: Encodings) -> list[Hypothesis]:
         """`targets` have their end, but no leading tags."""
         rule, requests = self._rule(batch.direction), self._requests(batch.sources, batch.direction)
-        # Pieces of similar lengths waste little on padding.
-        order = np.argsort([len(target) for target in targets], kind="stable")
-        positions = len(requests[0]) * sum(map(len, targets))
         most = SCORED_POSITIONS if self.cast.members[0].backend.device.type == "cpu" else 16 * SCORED_POSITIONS
-        pieces = (
-            np.cumsum([len(targets[row]) for row in order])
-            * math.ceil(positions / most)
-            // (sum(map(len, targets)) + 1)
-        )
         scored: dict[int, Hypothesis] = {}
-        for rows in (order[pieces == piece].tolist() for piece in np.unique(pieces)):
+        for rows in _even_pieces([len(requests[0]) * len(target) for target in targets], most):
             views = Views(self.cast, [requests[row] for row in rows], encodings, [targets[row][:-1] for row in rows])
             scored.update(
                 zip(rows, score_targets(views, rule, [targets[row] for row in rows], batch.top_k), strict=True)

@@ -41,6 +41,8 @@ class MethodOptions:
     detached_below: float = flag(-1.0, "flag a translation whose mean natural log-probability is below this")
     save_soft_targets: Optional[str] = flag(None, "a folder to store the output in, with its top-k distributions")
     soft_targets_k: int = flag(20, "how many words each stored distribution has, or a live teacher's")
+    int8: bool = flag(False, "multiply in 8 bits, on a CPU")
+    cuda_graphs: bool = flag(False, "replay the search's steps as CUDA graphs, with the members stacked")
     cpu_workers: int = flag(0, "processes to decode in on a CPU; 0 takes one for each core if the models are small")
 
     @staticmethod
@@ -83,7 +85,8 @@ class MethodOptions:
         return {item.name: value for item in fields(self) if (value := getattr(self, item.name)) != item.default}
 
     def as_flags(self) -> list[str]:
-        return [word for name, value in self.changed().items() for word in (flag_name(name), str(value))]
+        pairs = ([flag_name(name), *([] if value is True else [str(value)])] for name, value in self.changed().items())
+        return [word for pair in pairs for word in pair]
 
     def member_weights(self, members: int) -> list[float]:
         if self.ensemble_weights is None:

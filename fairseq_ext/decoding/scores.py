@@ -42,6 +42,13 @@ class Scores:
         self._values[index] = -math.inf if self._logarithmic else 0.0
         self._maxima = None
 
+    def ban_where(self, sentences: Tensor, tokens: Tensor) -> None:
+        """Ban these tokens in the sentences of a (B,) mask, with shapes that do not depend on it."""
+        own = self._values.index_select(2, tokens)
+        own.masked_fill_(sentences[:, None, None], -math.inf if self._logarithmic else 0.0)
+        self._values.index_copy_(2, tokens, own)
+        self._maxima = None
+
     def penalise(self, token: int, penalty: float) -> None:
         if self._logarithmic or penalty < 0:
             self.dense()[..., token] -= penalty

@@ -1,7 +1,6 @@
 """One batched search over views. With one plain view it finds what fairseq's generator finds."""
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.decoding.beams import Beams, Hypothesis
+from fairseq_ext.decoding.graphs import STEPS, Graphs, Scoring
 from fairseq_ext.decoding.options import SearchOptions
 from fairseq_ext.decoding.rule import LEAST_LOGARITHM, Logits, Rule, Term
 from fairseq_ext.decoding.scores import Scores
@@ -44,10 +44,13 @@ class Search:
     limits: Sequence[Limits]
     special: SpecialTokens
     end: int
+    graphs: Graphs | None = None
 
     def run(self) -> list[list[Hypothesis]]:
         """Each sentence's hypotheses, best first. There is always at least one."""
-        self.ends = torch.tensor([self.end, *self.special.other_ends], device=self.views.device)
+        pad, unk, other_ends = self.special
+        self.scoring = Scoring(self.rule, pad, unk, self.options.unk_penalty, (self.end, *other_ends))
+        self.ends = torch.tensor(self.scoring.ends, device=self.views.device)
         self.beams = Beams(
             len(self.limits),
             self.options.beam_size if self.strategy.needs_full_width else 1,
@@ -55,22 +58,50 @@ class Search:
             ends=self.ends,
             options=self.options,
         )
-        for number in itertools.count():
-            step = self._score(number)
-            chosen, parents = self.beams.advance(self.strategy.select(step, self.beams), step.width)
-            self.strategy.went_on_with(chosen)
-            unfinished = self.beams.unfinished_rows()
-            if not unfinished:
-                break
-            if len(unfinished) < len(parents):
-                rows = torch.tensor(unfinished, device=parents.device)
-                parents = parents[rows]
-                self.limits = [self.limits[row] for row in unfinished]
-                for part in (self.beams, self.strategy, self.views):
-                    part.keep(rows)
-            if number >= len(self.views.lead):  # the models have read the tags already
+        self.number = self.graphs_from = 0  # the next step, and the first that a graph may take
+        newest = self._choose()
+        while (parents := self._keep_unfinished(newest)) is not None:
+            replayed = self._replay(self.graphs, parents) if self.graphs else None
+            if replayed is None and self.number > len(self.views.lead):  # the models have read the tags already
                 self.views.step(self.beams.tokens[:, :, -1], parents)
+            newest = self._choose() if replayed is None else replayed
         return self.beams.results()
+
+    def _choose(self) -> Tensor:
+        """One step. Returns the parents of the hypotheses that go on."""
+        step = self._score(self.number)
+        chosen, parents = self.beams.advance(self.strategy.select(step, self.beams), step.width)
+        self.strategy.went_on_with(chosen)
+        self.number += 1
+        return parents
+
+    def _keep_unfinished(self, parents: Tensor) -> Tensor | None:
+        unfinished = self.beams.unfinished_rows()
+        if len(unfinished) in (0, parents.shape[0]):
+            return parents if unfinished else None
+        rows = torch.tensor(unfinished, device=parents.device)
+        self.limits = [self.limits[row] for row in unfinished]
+        for part in (self.beams, self.strategy, self.views):
+            part.keep(rows)
+        return parents[rows]
+
+    def _replay(self, graphs: Graphs, parents: Tensor) -> Tensor | None:
+        """As `_choose`, for several steps in which no token is forced. None if there are none to take."""
+        steps = min(STEPS, *(limits.longest - self.number for limits in self.limits))
+        last_forced = max(len(limits.forced) for limits in self.limits)
+        if steps < 1 or self.number <= last_forced or self.number < self.graphs_from:
+            return None
+        too_short_for = [limits.shortest - self.number for limits in self.limits]
+        found = graphs.run(self.views, self.scoring, self.beams, parents, too_short_for, steps)
+        if found is None:
+            self.graphs_from = self.number + steps
+            return None
+        self.beams.move_to("cpu")
+        for candidates in found:
+            _, parents = self.beams.advance(candidates, self.beams.width)
+        self.beams.move_to(self.views.device)
+        self.number += steps
+        return parents.to(self.views.device)
 
     def _score(self, number: int) -> Step:
         logits = self._lead_logits(number) if number < len(self.views.lead) else self.views.logits()
@@ -105,9 +136,7 @@ class Search:
 
     def _prepare(self, scores: Scores) -> Scores:
         scores.widen(self.beams.width)
-        if self.options.unk_penalty and self.special.unk is not None:
-            scores.penalise(self.special.unk, self.options.unk_penalty)
-        return scores
+        return self.scoring.penalised(scores)
 
     def _mask(self, scores: Scores, number: int) -> Scores:
         if self.special.pad is not None:

@@ -37,7 +37,7 @@ class Cast:
     language_models: Sequence[Model] = field(default_factory=tuple)
 
 
-class _Rows:
+class ModelRows:
     """One model's views of a batch."""
 
     def __init__(
@@ -98,32 +98,34 @@ class Views:
         targets: Sequence[Tokens] | None = None,
     ) -> None:
         true_only = [sentence[:1] for sentence in requests]
-        self._parts = [
-            [_Rows(model, requests, targets, encodings) for model in cast.members],
-            [_Rows(model, true_only, targets, encodings) for model in cast.amateurs],
-            [_Rows(model, true_only, targets, encodings) for model in cast.language_models],
+        self.parts = [
+            [ModelRows(model, requests, targets, encodings) for model in cast.members],
+            [ModelRows(model, true_only, targets, encodings) for model in cast.amateurs],
+            [ModelRows(model, true_only, targets, encodings) for model in cast.language_models],
         ]
-        self._all = [rows for part in self._parts for rows in part]
+        self._all = [rows for part in self.parts for rows in part]
+        self.width = 1  # the hypotheses that the models have of each sentence
         self.device = cast.members[0].backend.device
         # The first member's tags lead the output, and count towards its length and score as in fairseq.
         self.start = self._all[0].start
         self.lead = self.start[1:]
 
     def logits(self) -> Logits:
-        return Logits(*([Term(rows.logits, rows.model.weight) for rows in part] for part in self._parts))
+        return Logits(*([Term(rows.logits, rows.model.weight) for rows in part] for part in self.parts))
 
     def lead_logits(self) -> Logits:
         """The logits at the positions of the leading tags, from the models that have those tags."""
         members, _, language_models = (
             [Term(rows.lead_logits, rows.model.weight) for rows in part if rows.start[1:] == self.lead]
-            for part in self._parts
+            for part in self.parts
         )
         return Logits(members, (), language_models)
 
     def step(self, tokens: Tensor, parents: Tensor) -> None:
         """Extend hypotheses `parents` by `tokens`, both (B, W)."""
-        if self._all[0].logits.size(2) == 1:
+        if self.width == 1:
             parents = torch.zeros_like(parents)  # whatever the search calls it, there is only one
+        self.width = tokens.size(1)
         for rows in self._all:
             rows.step(tokens, parents)
 

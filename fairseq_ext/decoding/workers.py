@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from dataclasses import replace
 from typing import Protocol
 
 import torch
@@ -58,7 +59,9 @@ class Workers:
         most = PIECE_SENTENCES if in_pool else THREADED_SENTENCES if on_cpu else sys.maxsize
         pieces = [batch.split(most) for batch in batches]
         jobs = [piece for parts in pieces for piece in parts]
-        done = iter(self._run_in_pool(jobs) if in_pool else self._counted(map(self.decoder.run, jobs)))
+        done = iter(
+            self._run_in_pool(jobs) if in_pool else self._counted(_run_within_memory(self.decoder, job) for job in jobs)
+        )
         return [[found for _ in parts for found in next(done)] for parts in pieces]
 
     def _counted(self, results: Iterable[Results]) -> Iterator[Results]:
@@ -78,6 +81,24 @@ class Workers:
             self._pool = None
             raise ModelError("a worker process was killed, perhaps for memory: lower --cpu-workers") from None
         return [results[index] for index in range(len(jobs))]
+
+
+def _run_within_memory(decoder: Decoder, batch: Batch) -> Results:
+    """A batch that does not fit is done in halves."""
+    try:
+        return decoder.run(batch)
+    except RuntimeError as error:
+        if not (isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)):
+            raise
+    # Only here has the error let go of the batch's tensors.
+    if decoder.graphs:
+        decoder.graphs.clear()
+    count = len(batch.sources)
+    if count == 1:
+        if decoder.graphs:
+            return _run_within_memory(replace(decoder, graphs=None), batch)
+        raise ModelError("one sentence does not fit in memory: lower --beam, or use fewer members or --fp16")
+    return [found for half in batch.split(math.ceil(count / 2)) for found in _run_within_memory(decoder, half)]
 
 
 _decoder: Decoder  # of this worker
@@ -100,4 +121,4 @@ def _end_with_parent() -> None:
 
 
 def _run(batch: Batch) -> Results:
-    return _decoder.run(batch)
+    return _run_within_memory(_decoder, batch)

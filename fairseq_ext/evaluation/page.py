@@ -6,7 +6,7 @@ from html import escape
 import regex
 
 from fairseq_ext.evaluation.corpus import Corpus
-from fairseq_ext.evaluation.plots import chrf_plot, colour, findings_plot
+from fairseq_ext.evaluation.plots import chrf_plot, findings_plot, swatch
 from fairseq_ext.evaluation.results import Result
 from fairseq_ext.evaluation.table import signature_lines, summary_rows
 
@@ -15,7 +15,7 @@ MOST_LINES = 2000  # browsers lay out longer tables slowly
 _RIGHT_TO_LEFT = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
 _LEFT_TO_RIGHT = regex.compile(r"\p{Bidi_Class=L}")
 _HEAD = """<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"><title>Translation scores</title>
+<html lang="en"><head><meta charset="utf-8"><title>TITLE</title>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <style>
@@ -28,7 +28,7 @@ th, td { border-bottom: 1px solid #8884; padding: .3rem .7rem; text-align: start
 .signatures, small { font-size: .8rem; opacity: .75 }
 .swatch { display: inline-block; height: .7em; margin-right: .4em; width: .7em }
 .plots { display: flex; flex-wrap: wrap; gap: 2rem }
-figure { flex: 0 1 36rem; margin: 1rem 0 }
+figure, .panel { flex: 0 1 36rem; margin: 1rem 0 }
 figcaption { font-weight: 600 }
 svg text { fill: currentColor; font-size: 12px }
 .grid { stroke: #8884 } .limit { stroke: #888; stroke-dasharray: 4 }
@@ -38,22 +38,18 @@ svg text { fill: currentColor; font-size: 12px }
 .sentences p { margin: 0; max-height: 14em; overflow-y: auto }
 .flagged { background: #d55e0018 }
 mark { background: #b34700; border-radius: 3px; color: white; font-size: .75rem; padding: 0 .4em; white-space: nowrap }
-</style></head><body><h1>Translation scores</h1>"""
+</style></head><body><h1>TITLE</h1>"""
 
 
 def format_page(corpus: Corpus, results: Sequence[Result]) -> str:
     plots = findings_plot(results) + (chrf_plot(results) if corpus.reference else "")
     signatures = "<br>".join(map(escape, signature_lines(results)))
-    return "\n".join(
-        [
-            _HEAD,
-            _summary(results),
-            f'<p class="signatures">{signatures}</p>',
-            f'<div class="plots">{plots}</div>',
-            _flagged_sentences(corpus, results),
-            "</body></html>\n",
-        ]
-    )
+    parts = [_summary(results), f'<p class="signatures">{signatures}</p>', f'<div class="plots">{plots}</div>']
+    return page_of("Translation scores", [*parts, _flagged_sentences(corpus, results)])
+
+
+def page_of(title: str, parts: Sequence[str]) -> str:
+    return "\n".join([_HEAD.replace("TITLE", escape(title)), *parts, "</body></html>\n"])
 
 
 def _summary(results: Sequence[Result]) -> str:
@@ -101,8 +97,7 @@ def _sentence(line: str) -> str:
 
 def _table(kind: str, labels: Sequence[str], results: Sequence[Result], rows: Sequence[str]) -> str:
     header = [f"<th>{escape(label)}</th>" for label in labels] + [
-        f'<th><span class="swatch" style="background: {colour(index)}"></span>{escape(result.name)}</th>'
-        for index, result in enumerate(results)
+        f"<th>{swatch(index)}{escape(result.name)}</th>" for index, result in enumerate(results)
     ]
     body = "\n".join(rows)
     return f'<table class="{kind}"><thead><tr>{"".join(header)}</tr></thead><tbody>\n{body}\n</tbody></table>'

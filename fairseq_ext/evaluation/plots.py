@@ -1,5 +1,6 @@
-"""The page's plots, as inline SVG. They hold no text of the user's."""
+"""The pages' plots, as inline SVG."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from html import escape
@@ -13,6 +14,10 @@ _WIDTH = 520
 
 def colour(system: int) -> str:
     return _COLOURS[system % len(_COLOURS)]
+
+
+def swatch(system: int) -> str:
+    return f'<span class="swatch" style="background: {colour(system)}"></span>'
 
 
 def findings_plot(results: Sequence[Result]) -> str:
@@ -52,9 +57,35 @@ def chrf_plot(results: Sequence[Result]) -> str:
     for index, result in enumerate(results):
         scores = sorted(result.sentence_chrf)
         points = " ".join(f"{x(at)},{y(100 * bisect_right(scores, at) / len(scores)):.1f}" for at in range(101))
-        shapes.append(f'<polyline points="{points}" fill="none" stroke="{colour(index)}" stroke-width="2"/>')
+        shapes.append(_curve(points, index))
     shapes.append(_label(x(50), y(0) + 36, "sentence chrF2", "middle"))
     return _figure("Share of lines at or under a chrF2 (lower is better)", shapes, 265)
+
+
+def curves_plot(caption: str, curves: Sequence[Sequence[float]], axis: str) -> str:
+    """Each curve has a value for 0, 1, 2 and so on."""
+    lowest, highest, last = min(map(min, curves)), max(map(max, curves)), max(map(len, curves)) - 1
+    step = max(math.ceil((highest - lowest) / 5), 1)
+    ticks = range(math.floor(lowest / step) * step, math.floor(highest / step + 1) * step + 1, step)
+
+    def x(number: int) -> float:
+        return 50 + 450 * number / max(last, 1)
+
+    def y(value: float) -> float:
+        return round(220 - 210 * (value - ticks[0]) / (ticks[-1] - ticks[0]), 1)
+
+    shapes = [_label(x(number), 238, str(number), "middle") for number in range(0, last + 1, last // 12 + 1)]
+    for tick in ticks:
+        shapes += [f'<path class="grid" d="M50,{y(tick)}H500"/>', _label(44, y(tick) + 4, str(tick), "end")]
+    for index, curve in enumerate(curves):
+        points = [(x(number), y(value)) for number, value in enumerate(curve)]
+        shapes.append(_curve(" ".join(f"{a:.1f},{b}" for a, b in points), index))
+        shapes += [f'<circle cx="{a:.1f}" cy="{b}" r="3" fill="{colour(index)}"/>' for a, b in points]
+    return _figure(escape(caption), [*shapes, _label(275, 256, axis, "middle")], 265)
+
+
+def _curve(points: str, system: int) -> str:
+    return f'<polyline points="{points}" fill="none" stroke="{colour(system)}" stroke-width="2"/>'
 
 
 def _label(x: float, y: float, text: str, anchor: str) -> str:

@@ -7,10 +7,13 @@ from fairseq_ext.evaluation.results import METRIC_NAMES, Result
 
 
 def format_table(results: Sequence[Result]) -> str:
-    rows = summary_rows(results)
+    return "\n".join([*aligned(summary_rows(results)), "", *signature_lines(results)]).rstrip()
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Labels to the left, and all else to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
-    return "\n".join([*lines, "", *signature_lines(results)]).rstrip()
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
 
 
 def summary_rows(results: Sequence[Result]) -> list[list[str]]:

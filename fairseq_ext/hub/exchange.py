@@ -1,5 +1,6 @@
 """Import from transformers into a fairseq checkpoint, and export back."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,8 @@ def import_model(name: str, output: str | Path, *, revision: str | None = None, 
             "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
             "task_state": {STATE_KEY: {"version": STATE_VERSION, "hub": recipe.as_state()}},
         }
-        torch.save(state, folder / "model.pt")
+        torch.save(state, content := io.BytesIO())  # torch's own writer hides why a write failed
+        (folder / "model.pt").write_bytes(content.getbuffer())
     return Path(output, "model.pt")
 
 

@@ -1,6 +1,6 @@
 """`--arch ext_hub`: a transformers model as fairseq's trainer sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -24,13 +24,13 @@ class HubModel(BaseFairseqModel):
         self,
         network: Any,
         recipe: "Recipe",
-        layout: Layout,
+        layouts: Callable[[Direction], Layout],
         direction: Direction,
         dictionary: Any,
         limits: tuple[int, int],
     ) -> None:
         super().__init__()
-        self.network, self.recipe, self.layout, self.direction = network, recipe, layout, direction
+        self.network, self.recipe, self.layouts, self.direction = network, recipe, layouts, direction
         self.pad, self.eos, self.words = dictionary.pad(), dictionary.eos(), len(dictionary)
         self.limits = limits
 
@@ -39,12 +39,15 @@ class HubModel(BaseFairseqModel):
         raise InputError("--arch ext_hub needs --task ext_hub")
 
     def max_positions(self) -> tuple[int, int]:
-        framed = self.layout.frame((), self.direction)
+        framed = self.layouts(self.direction).frame((), self.direction)
         return self.limits[0] - len(framed.source) + 1, self.limits[1] - len(framed.start) + 1
 
-    def forward(self, src_tokens: Tensor, prev_output_tokens: Tensor, **_: Any) -> tuple[Tensor, dict[str, Any]]:
-        rows = (tuple(token for token in row if token != self.pad) for row in src_tokens.tolist())
-        inputs = [self.layout.frame(strip(row, after=(self.eos,)), self.direction) for row in rows]
+    def forward(
+        self, src_tokens: Tensor, prev_output_tokens: Tensor, directions: Sequence[Any] = (), **_: Any
+    ) -> tuple[Tensor, dict[str, Any]]:
+        rows = [strip(tuple(x for x in row if x != self.pad), after=(self.eos,)) for row in src_tokens.tolist()]
+        asked = [Direction(*(each or self.direction)) for each in directions or [None] * len(rows)]
+        inputs = [self.layouts(each).frame(row, each) for row, each in zip(rows, asked, strict=True)]
         run = self._run_with_encoder if self.network.config.is_encoder_decoder else self._run_prompted
         logits = run(inputs, prev_output_tokens[:, 1:])
         return logits[:, -prev_output_tokens.size(1) :, : self.words], {}

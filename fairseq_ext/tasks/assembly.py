@@ -12,6 +12,7 @@ from fairseq_ext.backends.process import keep_freed_memory
 from fairseq_ext.compat.checkpoints import inspect_checkpoint
 from fairseq_ext.decoding.decoder import Decoder
 from fairseq_ext.decoding.flagged import FlaggedContrast
+from fairseq_ext.decoding.graphs import Graphs
 from fairseq_ext.decoding.options import MethodOptions, SearchOptions
 from fairseq_ext.decoding.views import Cast, Model
 from fairseq_ext.decoding.workers import Runner, Workers, worker_count
@@ -41,6 +42,7 @@ def assemble_generator(
     language_model = None if score_reference else _language_model(task, flags, extras, like, members[0])
     cast = Cast(members, [amateur] if amateur else [], [language_model] if language_model else [])
     decoder = Decoder(cast, method, options, task.special_tokens(), task.vocabulary_size, task.pool, strategy)
+    decoder.graphs = _graphs(cast) if method.cuda_graphs else None
     hidden = task.symbols_to_strip(decoder.layout)
     decoder.screen = screen = TextScreen(task, hidden)
     reader = BatchReader(task.data_layout(), task.direction(), task.target_dictionary.pad())
@@ -85,6 +87,13 @@ def load_model(task: Any, path: str, **overrides: Any) -> Any:
     (model,), _ = checkpoint_utils.load_model_ensemble([path], overrides, task)
     model.make_generation_fast_()
     return model
+
+
+def _graphs(cast: Cast) -> Graphs:
+    for model in (*cast.members, *cast.amateurs, *cast.language_models):
+        if not getattr(model.backend, "static_shapes", False):
+            raise InputError(f"--cuda-graphs needs a GPU and the fused backend, and {model.name} runs otherwise")
+    return Graphs()
 
 
 def _recorder(task: "ExtTask", runner: Runner, decoder: Decoder, flags: Any) -> Recorder | None:

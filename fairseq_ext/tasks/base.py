@@ -4,6 +4,7 @@ import argparse
 import functools
 import logging
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from fairseq.tasks import FairseqTask
 
 from fairseq_ext.backends.base import Backend
 from fairseq_ext.backends.fused import from_fairseq
+from fairseq_ext.backends.fused.packing import Packer
 from fairseq_ext.backends.general import GeneralBackend
 from fairseq_ext.backends.process import keep_freed_memory, multiply_with_onednn
 from fairseq_ext.compat.checkpoints import STATE_KEY, STATE_VERSION, Checkpoint, fingerprint, inspect_checkpoint
@@ -22,18 +24,22 @@ from fairseq_ext.decoding.options import MethodOptions
 from fairseq_ext.decoding.search import SpecialTokens
 from fairseq_ext.decoding.sources import SourcePool
 from fairseq_ext.errors import InputError, print_without_traceback
+from fairseq_ext.models import inherited
 from fairseq_ext.tasks.assembly import assemble_generator
-from fairseq_ext.tasks.command import Command, check_generation_flags, record_as_stock
+from fairseq_ext.tasks.command import Command, check_generation_flags
 from fairseq_ext.tasks.dictionaries import check_dictionaries
 from fairseq_ext.tasks.generator import Generator
 from fairseq_ext.tasks.lookahead import LookAhead
-from fairseq_ext.tasks.stored_pairs import DistillationDataset, StoredPairs
+from fairseq_ext.tasks.pair_dataset import PairDataset
+from fairseq_ext.tasks.stored_pairs import StoredPairs
 from fairseq_ext.tasks.validation import Validation
 from fairseq_ext.text.codec import Codec
 from fairseq_ext.text.layouts import Direction, Layout, TagLayout, Tokens, leading_tags
 from fairseq_ext.text.lines import read_lines
 
 logger = logging.getLogger(__name__)
+
+DECODING_PROGRAMS = ("fairseq-generate", "fairseq-interactive")
 
 
 class ExtTask(FairseqTask):
@@ -43,6 +49,8 @@ class ExtTask(FairseqTask):
     stores: Sequence[StoredPairs] = ()
     parallel_copies = 0
 
+    names_directions = False  # a batch tells the model each sentence's direction, where tags do not
+    owns_models = False  # nothing but the generator will use them
     numbers_its_input = False  # the caller gives sentences their numbers, as a dataset would
     skipped: Sequence[int] = ()  # the sentences that are too long to decode
 
@@ -58,6 +66,10 @@ class ExtTask(FairseqTask):
     def direction(self) -> Direction | None:
         """None if it differs between sentences."""
         return Direction(self.cfg.source_lang, self.cfg.target_lang)
+
+    def taught_directions(self) -> Sequence[Direction]:
+        """What a store may teach. Empty if the tags decide."""
+        return list(filter(None, [self.direction()]))
 
     def continuation(self) -> Callable[[Tokens], Tokens]:
         """Turns a bare text's tokens into those that the model would write for it."""
@@ -83,13 +95,19 @@ class ExtTask(FairseqTask):
 
     def backend(self, model: Any, name: str) -> Backend:
         obstacle = from_fairseq.obstacle(model)
-        self.log_backend(name, obstacle)
-        return self.general_backend(model) if obstacle else from_fairseq.fuse(model)
+        self.note_backend(name, obstacle)
+        return self.general_backend(model) if obstacle else from_fairseq.fuse(model, self.packer())
 
     def general_backend(self, model: Any) -> GeneralBackend:
         return GeneralBackend(model, left_pad=utils.eval_bool(self.cfg.left_pad_source))
 
-    def log_backend(self, name: str, obstacle: str | None) -> None:
+    def packer(self, *, shared_weights: bool = False) -> Packer:
+        aligns = self.command.paths and self.command.root.generation.print_alignment  # with the models' own modules
+        return Packer(int8=self.method.int8, consume=self.owns_models and not (aligns or shared_weights))
+
+    def note_backend(self, name: str, obstacle: str | None) -> None:
+        if obstacle and self.method.int8:
+            raise InputError(f"--int8 needs the fused backend, and {name} cannot run on it: {obstacle}")
         logger.info("%s runs on the %s", name, f"general backend: {obstacle}" if obstacle else "fused backend")
 
     def find_checkpoint(self, path: str) -> str:
@@ -140,10 +158,13 @@ class ExtTask(FairseqTask):
             raise InputError("--save-soft-targets is for decoding: to train on a store, give --soft-targets")
         task = super().setup_task(cls.stock_config(cfg), **kwargs)
         task.cfg, task.method, task.command = cfg, method, command
+        task.owns_models = bool(command.paths) and os.path.basename(sys.argv[0]) in DECODING_PROGRAMS
+        if method.int8:
+            command.check_int8()
         task.check_before_loading()
         if not command.paths:
-            record_as_stock(cfg, task.stock_record())
-        if command.trains_on_cpu:
+            command.record("task", task.stock_record())
+        if command.on_cpu and not command.paths:
             keep_freed_memory()
             multiply_with_onednn()
         return task
@@ -241,7 +262,7 @@ class ExtTask(FairseqTask):
         self.datasets.pop(split, None)
         if self.parallel_copies:
             self.load_parallel(split, *args, **kwargs)
-        self.datasets[split] = DistillationDataset(self, self.stores, self.datasets.get(split), self.parallel_copies)
+        self.datasets[split] = PairDataset(self, self.stores, self.datasets.get(split), self.parallel_copies)
 
     def load_parallel(self, split: str, *args: Any, **kwargs: Any) -> None:
         super().load_dataset(split, *args, **kwargs)
@@ -253,6 +274,9 @@ class ExtTask(FairseqTask):
         return {**super().state_dict(), STATE_KEY: {"version": STATE_VERSION, **self.own_state()}}
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        if getattr(cfg, "_name", None) == inherited.ARCHITECTURE:
+            cfg, from_checkpoint = inherited.inherited_config(self.command.start, cfg), True
+            self.command.record("model", cfg)
         return FairseqTask.build_model(self, cfg, from_checkpoint)
 
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:

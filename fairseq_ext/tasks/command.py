@@ -10,8 +10,9 @@ import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.dataclass.configs import GenerationConfig
 from fairseq.dataclass.utils import omegaconf_no_object_check
-from omegaconf import DictConfig
+from omegaconf import DictConfig, open_dict
 
+from fairseq_ext.backends.fused.quantised import weight_levels
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import flag_name
 
@@ -50,12 +51,12 @@ class Command:
     seed: int = 1
     dtype: torch.dtype = torch.float32  # to decode in
     start: str | None = None  # the checkpoint that training starts from
-    trains_on_cpu: bool = False
     split: str = "test"
     shards: int = 1
     shard: int = 0
     tokenizer: Any = None
     bpe: Any = None
+    root: Any = None  # the whole config
 
     @staticmethod
     def around(task_config: Any) -> "Command":
@@ -76,7 +77,7 @@ class Command:
             seed=root.common.seed,
             dtype=_precision(root.common) if paths else torch.float32,
             start=None if paths else _first_checkpoint(root.checkpoint),
-            trains_on_cpu=not paths and (root.common.cpu or not torch.cuda.is_available()),
+            root=root,
             split=root.dataset.gen_subset,
             shards=root.dataset.num_shards if paths else 1,
             shard=root.dataset.shard_id,
@@ -84,13 +85,24 @@ class Command:
             bpe=root.bpe,
         )
 
+    @property
+    def on_cpu(self) -> bool:
+        return self.root is not None and (self.root.common.cpu or not torch.cuda.is_available())
 
-def record_as_stock(task_config: Any, stock: Any) -> None:
-    """Have checkpoints name the stock task, so that they load where this plugin is not installed."""
-    root: Any = task_config._get_root() if isinstance(task_config, DictConfig) else task_config
-    if stock is not None and root is not task_config:
-        with omegaconf_no_object_check():
-            root.task = stock
+    def check_int8(self) -> None:
+        if not self.on_cpu:
+            raise InputError("--int8 is for a CPU: add --cpu, or use --fp16 on the GPU")
+        if _precision(self.root.common) != torch.float32:
+            raise InputError("give only one of --int8, --fp16 and --bf16")
+        if not weight_levels():
+            raise InputError("--int8 needs oneDNN's 8-bit products, which this CPU or build of torch lacks")
+
+    def record(self, part: str, config: Any) -> None:
+        """Replace a part of the config that checkpoints keep. With stock parts, they load without this plugin."""
+        if config is not None and self.root is not None:
+            with omegaconf_no_object_check(), open_dict(self.root):
+                del self.root[part]  # OmegaConf 2.0 would hold the new value to the old one's type
+                self.root[part] = config
 
 
 def _precision(flags: Any) -> torch.dtype:

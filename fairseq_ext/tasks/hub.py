@@ -3,6 +3,7 @@
 `fairseq_ext.hub` is imported only once this task runs, since it needs transformers.
 """
 
+import functools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +24,8 @@ from fairseq_ext.flags import flag
 from fairseq_ext.models.hub import HubModel
 from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.tasks.bilingual import ExtTranslationConfig
-from fairseq_ext.text.layouts import Direction, Layout, TagLayout, Tokens
+from fairseq_ext.tasks.pair_dataset import PairDataset, RealPairs
+from fairseq_ext.text.layouts import Direction, Layout, TagLayout, Tokens, read_directions
 from fairseq_ext.text.outputs import SCRATCH_PREFIX
 from fairseq_ext.text.prompts import Prompt, PromptOptions
 
@@ -35,6 +37,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class ExtHubConfig(PromptOptions, ExtTranslationConfig):
+    lang_pairs: Optional[str] = flag(None, "the directions to train on, such as en-de,de-en; -s and -t by default")
     lora_rank: int = flag(0, "train a LoRA adapter of this rank; 0 trains all weights")
     lora_alpha: Optional[float] = flag(None, "the adapter is scaled by ALPHA / RANK; twice the rank by default")
     lora_dropout: float = flag(0.0, "dropout on the adapter's input")
@@ -43,6 +46,8 @@ class ExtHubConfig(PromptOptions, ExtTranslationConfig):
 
 @register_task("ext_hub", dataclass=ExtHubConfig)
 class ExtHubTask(ExtTask, TranslationTask):
+    names_directions = True
+
     @classmethod
     def load_dictionary(cls, filename: str) -> Any:
         from fairseq_ext.hub.dictionary import HubDictionary
@@ -66,31 +71,35 @@ class ExtHubTask(ExtTask, TranslationTask):
         super().__init__(cfg, source, HubDictionary(self.tokenizer.origin, target=True))
 
     def check_before_loading(self) -> None:
-        from fairseq_ext.backends.fused.from_hub import Fuser
         from fairseq_ext.hub.exchange import recipe_of
         from fairseq_ext.hub.networks import Networks
 
-        self.networks, self.fuser = Networks(self.command.dtype), Fuser()
+        self.networks = Networks(self.command.dtype)
+        self._fuser: Any = None
         if self.command.paths:
             if self.cfg.lora_rank:
                 raise InputError("--lora-rank is for training: a checkpoint knows its own adapter")
             self.recipe = self._with_prompt_flags(recipe_of(self.command.paths[0]))
         else:
             self.recipe = self._training_recipe()
-        self.layout = self._layout(self.recipe)
-        self.layout.frame((), self.pair)
+        self.layout = self._layout(self.recipe, self.pair)
+        for direction in (self.pair, *self.taught_directions()):
+            self._layout(self.recipe, direction).frame((), direction)
         super().check_before_loading()
 
     @property
     def pair(self) -> Direction:
         return Direction(self.cfg.source_lang, self.cfg.target_lang)
 
+    def taught_directions(self) -> Sequence[Direction]:
+        return read_directions(self.cfg.lang_pairs) if self.cfg.lang_pairs else [self.pair]
+
     def data_layout(self) -> TagLayout:
         eos = (self.tokenizer.eos,)
         return TagLayout((), eos, eos, self.layout.closing(self.pair))
 
     def model_layout(self, model: HubModel, checkpoint: Checkpoint | None) -> Layout:
-        return model.layout
+        return model.layouts(self.pair)
 
     def check_contrast_languages(self) -> None:
         wrong_languages(self.method, self.layout, self.pair)
@@ -117,10 +126,23 @@ class ExtHubTask(ExtTask, TranslationTask):
         return self.layout.as_continuation if self.tokenizer.is_causal else tuple
 
     def load_parallel(self, split: str, *args: Any, **kwargs: Any) -> None:
-        super().load_parallel(split, *args, **kwargs)
+        if split != self.cfg.train_subset or not self.cfg.lang_pairs or self.command.paths:
+            self.datasets[split] = self._dataset(self.pair, split, *args, **kwargs)
+        else:
+            parts = [RealPairs(self._dataset(each, split, *args, **kwargs), each) for each in self.taught_directions()]
+            self.datasets[split] = PairDataset(self, parts)
+
+    def _dataset(self, direction: Direction, split: str, *args: Any, **kwargs: Any) -> Any:
+        own = self.pair
+        self.cfg.source_lang, self.cfg.target_lang = direction  # where the stock task looks for it
+        try:
+            super().load_parallel(split, *args, **kwargs)
+        finally:
+            self.cfg.source_lang, self.cfg.target_lang = own
         dataset = self.datasets[split]
         if self.tokenizer.is_causal and dataset.tgt is not None:
-            dataset.tgt = _Continuations(dataset.tgt, self.layout, self.layout.closing(self.pair))
+            dataset.tgt = _Continuations(dataset.tgt, self.layout, self.layout.closing(own))
+        return dataset
 
     def own_state(self) -> dict[str, Any]:
         return {"hub": self.recipe.as_state()}
@@ -139,20 +161,24 @@ class ExtHubTask(ExtTask, TranslationTask):
         recipe = Recipe.from_state(self._loading) if from_checkpoint else self.recipe
         if from_checkpoint and self.command.paths:
             recipe = self._with_prompt_flags(recipe)
-        layout, limits = self._layout(recipe), length_limits(tokenizer_of(recipe.origin))
-        return HubModel(self.networks.build(recipe), recipe, layout, self.pair, self.target_dictionary, limits)
+        layouts = functools.cache(functools.partial(self._layout, recipe))
+        limits = length_limits(tokenizer_of(recipe.origin))
+        return HubModel(self.networks.build(recipe), recipe, layouts, self.pair, self.target_dictionary, limits)
 
     def backend(self, model: HubModel, name: str) -> Backend:
         from fairseq_ext.backends.fused import from_hub
         from fairseq_ext.backends.hub import HubBackend
 
         obstacle = from_hub.obstacle(model.network)
-        self.log_backend(model.recipe.origin.name if SCRATCH_PREFIX in name else name, obstacle)
+        self.note_backend(model.recipe.origin.name if SCRATCH_PREFIX in name else name, obstacle)
         if obstacle:
             return HubBackend(model.network, model.words, model.limits)
         # In training the weights change between validations, so nothing packed may be kept.
-        fuser = self.fuser if self.command.paths else from_hub.Fuser()
-        return fuser.fuse(model.network, model.words, model.limits)
+        if not (self._fuser and self.command.paths):
+            self._fuser = from_hub.Fuser(
+                self.packer(shared_weights=len(self.command.paths) > 1 or bool(self.amateur_path))
+            )
+        return self._fuser.fuse(model.network, model.words, model.limits)
 
     def check_generation(self, flags: Any) -> None:
         for name in ("print_alignment", "retain_dropout", "lm_path", "replace_unk"):
@@ -160,11 +186,11 @@ class ExtHubTask(ExtTask, TranslationTask):
                 raise InputError(f"--{name.replace('_', '-')} is for fairseq's own models, not hub models")
         super().check_generation(flags)
 
-    def _layout(self, recipe: "Recipe") -> Any:
+    def _layout(self, recipe: "Recipe", direction: Direction) -> Any:
         from fairseq_ext.hub.families import layout_of
         from fairseq_ext.hub.tokenizer import tokenizer_of
 
-        return layout_of(tokenizer_of(recipe.origin), recipe.prompt, self.pair)
+        return layout_of(tokenizer_of(recipe.origin), recipe.prompt, direction)
 
     def _with_prompt_flags(self, recipe: "Recipe") -> "Recipe":
         return replace(recipe, prompt=PromptOptions.applied(self.cfg, recipe.prompt, self.pair))

@@ -110,6 +110,11 @@ class ExtMultilingualTask(ExtTask, TranslationMultiSimpleEpochTask):
                 )
         super().check_checkpoints(checkpoints)
 
+    def load_parallel(self, split: str, *args: Any, **kwargs: Any) -> None:
+        if not self.has_sharded_data(split):
+            self.datasets.pop(split, None)  # the stock task fails on a split that it has loaded already
+        super().load_parallel(split, *args, **kwargs)
+
     def symbols_to_strip(self, layout: Layout) -> set[int]:
         if self.args.keep_inference_langtok:
             return {self.target_dictionary.eos()}

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,11 @@ OVERRIDES = (*FILES, "langs", "lang_pairs", "task", "tokenizer", "bpe", "sentenc
 
 def recorded_flags(checkpoint: Checkpoint, given: argparse.Namespace) -> list[str]:
     """The data folder, then flags for fairseq's parser. `given` has `OVERRIDES`, `data` and the languages."""
+    folder, values = recorded_values(checkpoint, given)
+    return [str(folder), *as_words(checkpoint, values)]
+
+
+def recorded_values(checkpoint: Checkpoint, given: argparse.Namespace) -> tuple[Path, dict[str, Any]]:
     task = (given.task or checkpoint.task).removeprefix("ext_")
     if task not in COPIED:
         raise InputError(f"{checkpoint.path} was trained with --task {task}: give --task as one of {', '.join(COPIED)}")
@@ -45,12 +50,17 @@ def recorded_flags(checkpoint: Checkpoint, given: argparse.Namespace) -> list[st
     values.update({name: getattr(given, name) for name in OVERRIDES if getattr(given, name)})
     if task == MULTILINGUAL:
         _check_language_list(checkpoint, values, folder)
-    values.update(_languages(task, checkpoint, values, given), task=f"ext_{task}")
+    values.update(task=f"ext_{task}")
+    values.update(_languages(task, checkpoint, values, given))
     dictionary = values.get("fixed_dictionary") or values.get("source_dict")
     dictionary = dictionary or _find([f"dict.{values['source_lang']}.txt", "dict.txt"], [folder])
     values.update(_text_stages(checkpoint, given, places, dictionary))
-    words = [str(folder)]
-    if task != MULTILINGUAL and str(checkpoint.flags.get("left_pad_source")) == "False":
+    return folder, values
+
+
+def as_words(checkpoint: Checkpoint, values: Mapping[str, Any]) -> list[str]:
+    words = []
+    if not values["task"].endswith(MULTILINGUAL) and str(checkpoint.flags.get("left_pad_source")) == "False":
         words.append("--left-pad-source")  # here the flag turns it off
     for name, value in values.items():
         if name == "left_pad_source" or not isinstance(value, bool):
@@ -87,12 +97,18 @@ def _check_language_list(checkpoint: Checkpoint, values: dict[str, Any], folder:
         raise InputError(f"the language list {checkpoint.flags['lang_dict']} is gone: give --lang-dict or --langs")
 
 
-def _languages(task: str, checkpoint: Checkpoint, values: dict[str, Any], given: argparse.Namespace) -> dict[str, str]:
+def known_languages(values: Mapping[str, Any]) -> list[str]:
+    """In the order of their tags. A bilingual model has none."""
     known = values.get("langs") or (values.get("lang_dict") and [*filter(None, read_lines(values["lang_dict"]))])
-    if not known and task == MULTILINGUAL:
+    if not known and values["task"].endswith(MULTILINGUAL):
         pairs = values.get("lang_pairs") or ""
         pairs = Path(pairs).read_text("utf-8") if isinstance(pairs, str) and os.path.isfile(pairs) else pairs
         known = sorted({code for pair in _as_list(pairs) for code in pair.strip().split("-")})
+    return _as_list(known or [])
+
+
+def _languages(task: str, checkpoint: Checkpoint, values: dict[str, Any], given: argparse.Namespace) -> dict[str, str]:
+    known = known_languages(values)
     languages = {}
     for side in ("source_lang", "target_lang"):
         own = None if task == MULTILINGUAL else checkpoint.flags.get(side)
@@ -100,7 +116,7 @@ def _languages(task: str, checkpoint: Checkpoint, values: dict[str, Any], given:
         if not code:
             raise InputError(f"the model is multilingual: give {flag_name(side)}")
         # A bilingual model whose sides have names such as src and tgt cannot be checked.
-        choices = _as_list(known) if known else [own] if own and len(own) == 2 else None
+        choices = known or ([own] if own and len(own) == 2 else None)
         languages[side] = match_language(code, choices) if choices else own or code
     return languages
 

@@ -19,7 +19,14 @@ if TYPE_CHECKING:
     from fairseq_ext.tasks.base import ExtTask
 
 SAMPLED_SENTENCES = 1000  # these, and the count, tell one shard that another had a different input
-NOT_IN_THE_RESULT = ("save_soft_targets", "soft_targets_k", "cpu_workers", "contrast_source_file", "amateur")
+NOT_IN_THE_RESULT = (
+    "save_soft_targets",
+    "soft_targets_k",
+    "cpu_workers",
+    "cuda_graphs",
+    "contrast_source_file",
+    "amateur",
+)
 PRINTING_FLAGS = ("sacrebleu", "print_alignment", "replace_unk", "no_seed_provided", "no_beamable_mm", "lm_path")
 
 

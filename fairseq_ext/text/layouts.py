@@ -15,6 +15,16 @@ class Direction(NamedTuple):
     source: str
     target: str
 
+    def reversed(self) -> "Direction":
+        return Direction(self.target, self.source)
+
+
+def read_directions(text: str) -> list[Direction]:
+    pairs = [pair.strip().split("-") for pair in text.split(",")]
+    if any(len(set(pair)) != 2 or len(pair) != 2 or not all(pair) for pair in pairs):
+        raise InputError("a pair is two different languages joined by a dash, such as en-de")
+    return [Direction(*pair) for pair in pairs]
+
 
 class ModelInput(NamedTuple):
     source: Tokens

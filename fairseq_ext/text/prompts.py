@@ -11,10 +11,11 @@ from typing import Any, Optional
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import flag
 from fairseq_ext.text.layouts import Direction
-from fairseq_ext.text.lines import read_lines
+from fairseq_ext.text.lines import plain_line, read_lines
 
 FIELDS = ("source", "source_lang", "target_lang", "source_code", "target_code")
 FIELD = re.compile(r"\{(\w+)\}")
+SPREADSHEET_CELL = re.compile(r'"((?:[^"]*"")+[^"]*)"')  # how one saves a text that has quotation marks
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class PromptOptions:
 
 def read_template(text_or_file: str) -> str:
     if os.path.isfile(text_or_file):
-        template = "\n".join(read_lines(text_or_file))
+        template = "\n".join(read_lines(text_or_file)).rstrip()
     elif FIELD.search(text_or_file):
         template = text_or_file.replace("\\n", "\n")
     else:
@@ -81,11 +82,18 @@ def read_examples(path: str | Path, count: int | None) -> tuple[tuple[str, str],
             continue
         if line.count("\t") != 1:
             raise InputError(f"{path}, line {number}: an example is a source, one tab and its translation")
-        source, target = line.split("\t")
-        pairs.append((source.strip(), target.strip()))
+        source, target = map(_cell, line.split("\t"))
+        pairs.append((source, target))
     if count is not None and len(pairs) != count:
         raise InputError(f"--prompt-shots is {count}, and {path} has {len(pairs)} examples")
+    if count is None and not pairs:
+        raise InputError(f"{path} has no examples")
     return tuple(pairs)
+
+
+def _cell(text: str) -> str:
+    quoted = SPREADSHEET_CELL.fullmatch(text.strip())
+    return plain_line(quoted[1].replace('""', '"') if quoted else text)
 
 
 def fill(template: str, source: str, direction: Direction) -> str:

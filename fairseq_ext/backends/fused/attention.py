@@ -20,7 +20,7 @@ class Heads(NamedTuple):
 
     def split(self, projected: Tensor) -> tuple[Tensor, Tensor]:
         """(tokens, (H + 2 G) D) -> queries (tokens, H, D), and keys and values (tokens, 2, G, D)."""
-        parts = projected.view(len(projected), -1, self.width)
+        parts = projected.view(projected.shape[0], -1, self.width)
         return parts[:, : self.queries], parts[:, self.queries :].view(-1, 2, self.keys, self.width)
 
 

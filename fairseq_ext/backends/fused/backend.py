@@ -130,10 +130,13 @@ class FusedSession:
         return x
 
     def step(self, tokens: Tensor, parents: Tensor) -> Tensor:
+        return self.logits(self.advance(tokens, parents), tokens)
+
+    def advance(self, tokens: Tensor, parents: Tensor) -> Tensor:
         self.own.append_children(parents)
         x = self._forward(tokens, self.position)
         self.position += 1
-        return self.logits(x, tokens)
+        return x
 
     def keep(self, rows: Tensor) -> None:
         self.position = self.position[rows]

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from fairseq_ext.backends.fused.attention import Heads
 from fairseq_ext.backends.fused.backend import FusedBackend
-from fairseq_ext.backends.fused.layers import Attention, Embedding, FeedForward, Layer, Stack, layer_norm
-from fairseq_ext.backends.fused.linear import Linear
+from fairseq_ext.backends.fused.layers import Attention, Embedding, FeedForward, Layer, LayerNorm, Stack
+from fairseq_ext.backends.fused.packing import Packer
 
 ACTIVATIONS = {F.relu: "relu", modules.gelu: "gelu", modules.gelu_accurate: "gelu_tanh"}
 # Exact types, since a subclass may compute anything.
@@ -59,20 +59,21 @@ def obstacle(model: Any) -> str | None:
 
 
 @torch.no_grad()
-def fuse(model: Any) -> FusedBackend:
+def fuse(model: Any, packer: Packer) -> FusedBackend:
     limits = model.encoder.max_positions(), model.decoder.max_positions()
-    output = Linear.joined([model.decoder.output_projection])
-    return FusedBackend(_stack(model.encoder), _stack(model.decoder), output, limits)
+    head = model.decoder.output_projection
+    output = packer.linear(head.weight, head.bias)
+    return FusedBackend(_stack(model.encoder, packer), _stack(model.decoder, packer), output, limits)
 
 
-def _stack(stack: Any) -> Stack:
+def _stack(stack: Any, packer: Packer) -> Stack:
     words = stack.embed_tokens.weight.detach()
-    norm = stack.layernorm_embedding and layer_norm(stack.layernorm_embedding)
+    norm = stack.layernorm_embedding and LayerNorm(stack.layernorm_embedding)
     return Stack(
         Embedding(words, stack.embed_scale, _positions(stack, words), norm),
         # Iterating over a LayerDrop list directly would draw random numbers.
-        [_layer(layer) for layer in stack.layers.children()],
-        stack.layer_norm and layer_norm(stack.layer_norm),
+        [_layer(layer, packer) for layer in stack.layers.children()],
+        stack.layer_norm and LayerNorm(stack.layer_norm),
     )
 
 
@@ -85,23 +86,23 @@ def _positions(stack: Any, words: Tensor) -> Tensor | None:
     return module.get_embedding(first + stack.max_positions(), module.embedding_dim)[first:].to(words)
 
 
-def _layer(layer: Any) -> Layer:
-    expand = Linear.joined([layer.fc1], activation=ACTIVATIONS[layer.activation_fn])
-    feed_forward = FeedForward(layer_norm(layer.final_layer_norm), expand, Linear.joined([layer.fc2]))
+def _layer(layer: Any, packer: Packer) -> Layer:
+    expand = packer.joined([layer.fc1], activation=ACTIVATIONS[layer.activation_fn])
+    feed_forward = FeedForward(LayerNorm(layer.final_layer_norm), expand, packer.joined([layer.fc2]))
     own, cross = layer.self_attn, getattr(layer, "encoder_attn", None)
-    self_attention = _attention(own, layer.self_attn_layer_norm, own.k_proj, own.v_proj)
+    self_attention = _attention(packer, own, layer.self_attn_layer_norm, own.k_proj, own.v_proj)
     if cross is None:
         return Layer(layer.normalize_before, self_attention, feed_forward)
     return Layer(
         layer.normalize_before,
         self_attention,
         feed_forward,
-        _attention(cross, layer.encoder_attn_layer_norm),
-        Linear.joined([cross.k_proj, cross.v_proj]),
+        _attention(packer, cross, layer.encoder_attn_layer_norm),
+        packer.joined([cross.k_proj, cross.v_proj]),
     )
 
 
-def _attention(module: Any, norm: nn.LayerNorm, *beside_queries: nn.Linear) -> Attention:
-    project = Linear.joined([module.q_proj, *beside_queries], module.scaling)
+def _attention(packer: Packer, module: Any, norm: nn.LayerNorm, *beside_queries: nn.Linear) -> Attention:
+    project = packer.joined([module.q_proj, *beside_queries], module.scaling)
     heads = Heads(module.num_heads, module.num_heads, module.head_dim)
-    return Attention(layer_norm(norm), project, Linear.joined([module.out_proj]), heads)
+    return Attention(LayerNorm(norm), project, packer.joined([module.out_proj]), heads)

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from fairseq_ext.backends.fused.attention import Heads
 from fairseq_ext.backends.fused.backend import CausalBackend, FusedBackend
-from fairseq_ext.backends.fused.layers import Attention, Embedding, FeedForward, Layer, Stack, Transform, layer_norm
+from fairseq_ext.backends.fused.layers import Attention, Embedding, FeedForward, Layer, LayerNorm, Stack, Transform
 from fairseq_ext.backends.fused.linear import AdaptedLinear, Linear, Product
+from fairseq_ext.backends.fused.packing import Packer
 from fairseq_ext.backends.fused.positions import RelativeBias, Rotary
 
 ACTIVATIONS = {
@@ -47,18 +48,21 @@ def obstacle(network: Any) -> str | None:
 class Fuser:
     """One for all members, so that adapters on one base share its packed weights too."""
 
-    def __init__(self) -> None:
-        self._packed: dict[tuple[Any, ...], Linear] = {}
+    def __init__(self, packer: Packer) -> None:
+        self.packer = packer
+        self._outputs: dict[tuple[int, int], Linear] = {}
 
     @torch.no_grad()
     def fuse(self, network: Any, words: int, limits: tuple[int, int]) -> FusedBackend | CausalBackend:
         config, head = network.config, network.lm_head.weight
         self.activation = ACTIVATIONS[_activation(config)]
-        if (id(head), words) not in self._packed:
+        if (id(head), words) not in self._outputs:
             scale = config.d_model**-0.5 if getattr(config, "scale_decoder_outputs", False) else 1
             bias = network.final_logits_bias[0, :words] if hasattr(network, "final_logits_bias") else None
-            self._packed[id(head), words] = Linear(head[:words] if scale == 1 else head[:words] * scale, bias)
-        output = self._packed[id(head), words]
+            self._outputs[id(head), words] = self.packer.linear(
+                head[:words] if scale == 1 else head[:words] * scale, bias
+            )
+        output = self._outputs[id(head), words]
         if config.model_type in LLAMA_TYPES:
             return CausalBackend(self._llama(network.model), output, limits)
         read = self._t5 if config.model_type in T5_TYPES else self._bart
@@ -69,14 +73,14 @@ class Fuser:
             expand, contract = self._product([block.fc1], activation=self.activation), self._product([block.fc2])
             own, cross = block.self_attn, getattr(block, "encoder_attn", None)
             heads = Heads(own.num_heads, own.num_heads, own.head_dim)
-            norm = layer_norm(block.self_attn_layer_norm)
+            norm = LayerNorm(block.self_attn_layer_norm)
             return Layer(
                 PRE_NORM[stack.config.model_type],
                 self._attention(norm, [own.q_proj, own.k_proj, own.v_proj], own.out_proj, heads, own.scaling),
-                FeedForward(layer_norm(block.final_layer_norm), expand, contract),
+                FeedForward(LayerNorm(block.final_layer_norm), expand, contract),
                 cross
                 and self._attention(
-                    layer_norm(block.encoder_attn_layer_norm), [cross.q_proj], cross.out_proj, heads, cross.scaling
+                    LayerNorm(block.encoder_attn_layer_norm), [cross.q_proj], cross.out_proj, heads, cross.scaling
                 ),
                 cross and self._product([cross.k_proj, cross.v_proj]),
             )
@@ -85,7 +89,7 @@ class Fuser:
         table = positions.weights if hasattr(positions, "weights") else positions.weight
         scale = getattr(words, "embed_scale", None) or stack.embed_scale
         first_norm, last_norm = (
-            layer_norm(getattr(stack, name)) if hasattr(stack, name) else None
+            LayerNorm(getattr(stack, name)) if hasattr(stack, name) else None
             for name in ("layernorm_embedding", "layer_norm")
         )
         table = table.detach()[getattr(positions, "offset", 0) :].to(words.weight)
@@ -147,16 +151,11 @@ class Fuser:
         """The modules' outputs side by side, with any adapters."""
         bases = [getattr(module, "base_layer", module) for module in modules]
         adapted = any(module is not base for module, base in zip(modules, bases, strict=True))
-        fused_activation = "none" if adapted else activation
-        key = (fused_activation, *(id(base.weight) for base in bases))
-        if key not in self._packed:
-            self._packed[key] = Linear.joined(bases, first_scale, fused_activation)
         if not adapted:
-            return self._packed[key]
+            return self.packer.joined(bases, first_scale, activation)
         downs, ups = zip(*map(_adapter, modules), strict=True)
-        return AdaptedLinear(
-            self._packed[key], torch.cat(downs), torch.block_diag(ups[0] * first_scale, *ups[1:]), activation
-        )
+        up = torch.block_diag(ups[0] * first_scale, *ups[1:])
+        return AdaptedLinear(self.packer.joined(bases, first_scale), torch.cat(downs), up, activation)
 
 
 def _adapter(module: Any) -> tuple[Tensor, Tensor]:

@@ -46,7 +46,7 @@ class Reads:
         logits = self.pattern.values().view(-1, self.length)
         weights = short_softmax(logits if self.bias is None else logits + self.bias).view(-1)
         mixed = torch.embedding_bag(keys[groups:], self.rows, self.offsets, False, 0, False, weights, True)[0]
-        return mixed.view(len(queries), -1).to(queries.dtype)
+        return mixed.view(queries.shape[0], -1).to(queries.dtype)
 
 
 class IndexedOwnMemory:
@@ -133,12 +133,12 @@ class IndexedSourceMemory:
 
     def attend(self, layer: int, queries: Tensor) -> Tensor:
         table = self.tables[layer]
-        per_row, length = len(queries) // len(self.sources), self.padding.size(1)
+        per_row, length = queries.shape[0] // self.sources.shape[0], self.padding.size(1)
         if per_row > MANY_QUERIES:
             keys_values = table.unflatten(0, (-1, length))[self.sources]
             bias = self.padding[self.sources, None, None].float()
             return attend(queries.float(), keys_values, bias).to(queries.dtype)
-        if self.reads is None or len(self.reads.logits) != queries.size(0) * queries.size(1):
+        if self.reads is None or self.reads.logits.shape[0] != queries.size(0) * queries.size(1):
             sources = self.sources.repeat_interleave(per_row)
             padding = self.padding[sources]
             length_used = int((padding == 0).sum(1).max())

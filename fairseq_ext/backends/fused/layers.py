@@ -55,11 +55,11 @@ class Layer:
         own, cross, block = self.self_attention, self.cross_attention, self.feed_forward
         projected = own.project(self._enter(x, own.norm))
         if rotate:
-            queries_keys = projected.view(len(x), -1, own.heads.width)[:, : -own.heads.keys]
+            queries_keys = projected.view(x.shape[0], -1, own.heads.width)[:, : -own.heads.keys]
             rotate(queries_keys.copy_(own.head_norm(queries_keys)) if own.head_norm else queries_keys)
         x = self._leave(x, own.output(attend_self(*own.heads.split(projected))), own.norm)
         if cross and attend_source and source_scale:
-            queries = cross.project(self._enter(x, cross.norm)).view(len(x), cross.heads.queries, -1)
+            queries = cross.project(self._enter(x, cross.norm)).view(x.shape[0], cross.heads.queries, -1)
             added = cross.output(attend_source(queries))
             x = self._leave(x, added if source_scale == 1 else added.mul_(source_scale), cross.norm)
         elif cross and not self.pre_norm:
@@ -104,6 +104,9 @@ class Stack:
         return self.final_norm(x) if self.final_norm else x
 
 
-def layer_norm(module: torch.nn.LayerNorm) -> Transform:
-    shape, weight, bias, eps = module.normalized_shape, module.weight, module.bias, module.eps
-    return lambda x: torch.layer_norm(x, shape, weight, bias, eps)
+class LayerNorm:
+    def __init__(self, module: torch.nn.LayerNorm) -> None:
+        self.shape, self.weight, self.bias, self.eps = module.normalized_shape, module.weight, module.bias, module.eps
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.layer_norm(x, self.shape, self.weight, self.bias, self.eps)

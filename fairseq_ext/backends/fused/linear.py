@@ -1,8 +1,7 @@
 """Matrix products, with weights laid out once for the fastest kernel that the machine has."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -29,24 +28,16 @@ class Linear:
         self.packed = weight.device.type == "cpu" and can_pack(weight.dtype)
         self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS) if self.packed else weight
 
-    @classmethod
-    def joined(cls, modules: Sequence[Any], first_scale: float = 1, activation: str = "none") -> "Linear":
-        """One product that gives the outputs of several `nn.Linear` side by side, the first one scaled."""
-        if len(modules) == 1 and first_scale == 1:
-            return cls(modules[0].weight, modules[0].bias, activation)
-        weight = torch.cat([module.weight for module in modules])
-        bias = torch.cat([m.weight.new_zeros(len(m.weight)) if m.bias is None else m.bias for m in modules])
-        for tensor in (weight, bias):
-            tensor[: len(modules[0].weight)] *= first_scale
-        return cls(weight, bias if bias.any() else None, activation)
-
     def __call__(self, x: Tensor) -> Tensor:
         if not self.packed:
             return self.activate(F.linear(x, self.weight, self.bias))
         rows = x.shape[0]
         spare = 0 if rows <= TYPICAL_ROWS else -rows % (1 << rows.bit_length() - 4)
         if spare:  # oneDNN builds and keeps a kernel for every row count, so there are only eight to a doubling
-            return self(F.pad(x, (0, 0, 0, spare)))[:rows]
+            return self.multiply_packed(F.pad(x, (0, 0, 0, spare)))[:rows]
+        return self.multiply_packed(x)
+
+    def multiply_packed(self, x: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, self.operation, [], self.algorithm)
 
 

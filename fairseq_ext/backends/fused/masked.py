@@ -27,16 +27,15 @@ class MaskedOwnMemory:
         self.keys_values[..., : self.used, :] = torch.stack(prefix).movedim(1, 3)[:, None]
 
     def append_sequence(self, length: int, padding: Tensor | None) -> None:
-        self._claim(length)
+        self.claim(length)
         self.ancestry[:, 0, self.slots] = 0 if padding is None else hiding(padding, self.ancestry.dtype)
         future = torch.arange(self.ancestry.size(2), device=self.slots.device) > self.slots[:, None]
         self._set_bias(self.ancestry + hiding(future, self.ancestry.dtype), self.slots - self.slots[0] + self.length)
         self.length += length
 
     def append_children(self, parents: Tensor) -> None:
-        self._claim(parents.size(1))
-        self.ancestry = self.ancestry.gather(1, parents[:, :, None].expand(-1, -1, self.ancestry.size(2)))
-        self.ancestry.scatter_(2, self.slots[None, :, None].expand(len(parents), -1, -1), 0)
+        self.claim(parents.size(1))
+        self.ancestry = self.inherited(parents)
         self._set_bias(self.ancestry, torch.full_like(self.slots, self.length))
         self.length += 1
 
@@ -48,13 +47,18 @@ class MaskedOwnMemory:
     def keep(self, rows: Tensor) -> None:
         self.keys_values, self.ancestry = self.keys_values[:, rows], self.ancestry[rows]
 
+    def inherited(self, parents: Tensor) -> Tensor:
+        """The ancestry of children that take the newest slots."""
+        ancestry = self.ancestry.gather(1, parents[:, :, None].expand(-1, -1, self.ancestry.size(2)))
+        return ancestry.scatter_(2, self.slots[None, :, None].expand(len(parents), -1, -1), 0)
+
     def _set_bias(self, visible: Tensor, positions: Tensor) -> None:
         self.bias = visible[:, None]
         if self.relative:
-            self.positions[self.slots] = positions
+            self.positions.index_copy_(0, self.slots, positions)
             self.bias = self.bias + self.relative(positions, self.positions)
 
-    def _claim(self, count: int) -> None:
+    def claim(self, count: int) -> None:
         self.slots = torch.arange(self.used, self.used + count, device=self.ancestry.device)
         self.used += count
         window = -(-self.used // WINDOW_STRIDE) * WINDOW_STRIDE

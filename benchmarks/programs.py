@@ -1,0 +1,71 @@
+"""What a user would write around each library. It prints the seconds of decoding and the output, as JSON.
+
+Each imports its own library alone, so that start-up and memory are its own.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+Translate = Callable[[list[str]], list[str]]
+
+
+def python(paths: list[str], pair: list[str], flags: list[str], alone: bool, **_) -> Translate:
+    from fairseq_ext import Translator
+
+    translator = Translator.from_flags([f"--path={':'.join(paths)}", "-s", pair[0], "-t", pair[1], *flags])
+    return (lambda lines: list(map(translator.translate, lines))) if alone else translator.translate
+
+
+def ctranslate2(model: str, paths: list[str], pieces: str | None, length: int | None, batch: int, setting: dict, **_):
+    import ctranslate2
+    import sentencepiece
+
+    translator = ctranslate2.Translator(model, device="auto", **setting)
+    options = {"beam_size": 5, "max_batch_size": batch, "max_decoding_length": 200}
+    if length:
+        encode, decode, tag = str.split, " ".join, None
+        options.update(min_decoding_length=length + 1, max_decoding_length=length + 1)  # ours score the end too
+    else:
+        if not pieces:
+            from huggingface_hub import hf_hub_download
+        subwords = sentencepiece.SentencePieceProcessor(model_file=pieces or hf_hub_download(paths[0], "spiece.model"))
+        decode, tag = subwords.decode_pieces, pieces and "__de__"
+
+        def encode(line: str) -> list[str]:
+            if pieces:
+                return ["__en__", *subwords.encode(line, out_type=str)]
+            return [*subwords.encode(f"translate English to German: {line}", out_type=str), "</s>"]
+
+    def translate(lines: list[str]) -> list[str]:
+        results = translator.translate_batch(list(map(encode, lines)), tag and [[tag]] * len(lines), **options)
+        return [decode(result.hypotheses[0][bool(tag) :]) for result in results]
+
+    return (lambda lines: [translate([line])[0] for line in lines]) if batch == 1 else translate
+
+
+def transformers(paths: list[str], folder: str, flags: list[str], **_) -> Translate:
+    from hub_reference import T5, ChatReference, T5Reference
+
+    if paths[0] != T5:
+        chat = ChatReference([line.split("\t") for line in Path(folder, "examples.tsv").read_text().splitlines()])
+        return lambda lines: chat.translate(lines, 50)
+    t5 = T5Reference()
+    if "--source-contrast" in flags:
+        return lambda lines: [t5.translate_with_contrast(x, lines[n - 1], 0.7, 0.1, 5) for n, x in enumerate(lines)]
+    return lambda lines: t5.translate(lines, beam=5)
+
+
+def main() -> None:
+    name, arguments = sys.argv[1], json.loads(sys.argv[2])
+    translate = globals()[name](**arguments)
+    lines = Path(arguments["folder"], "source.txt").read_text("utf-8").splitlines()
+    start = time.perf_counter()
+    output = translate(lines)
+    print(json.dumps({"seconds": time.perf_counter() - start, "output": output}))
+
+
+if __name__ == "__main__":
+    main()

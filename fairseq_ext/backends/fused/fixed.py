@@ -1,0 +1,111 @@
+"""A session whose tensors never move or change shape, so that its step can be a CUDA graph.
+
+It borrows the state of ordinary sessions, one for each of its stacked members, takes some steps, and hands the
+state back. Rows and slots that they lack are padding.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fairseq_ext.backends.fused.attention import Encoded
+from fairseq_ext.backends.fused.backend import FusedSession
+from fairseq_ext.backends.fused.layers import Stack
+from fairseq_ext.backends.fused.masked import MaskedOwnMemory, MaskedSourceMemory
+
+FEWEST_SLOTS, SHORTEST_SOURCE = 128, 32
+
+
+def bucket(size: int, least: int = 1) -> int:
+    """A power of two, so that there are few graphs."""
+    return max(least, 1 << (size - 1).bit_length())
+
+
+class Shape(NamedTuple):
+    rows: int  # of each member
+    width: int
+    slots: int
+    source_length: int
+
+    @staticmethod
+    def of(sessions: Sequence[Any], rows: int, width: int, steps: int) -> "Shape":
+        source = max(session.source.padding.size(1) if session.source else 0 for session in sessions)
+        return Shape(
+            rows, width, bucket(sessions[0].own.used + steps * width, FEWEST_SLOTS), bucket(source, SHORTEST_SOURCE)
+        )
+
+
+class _FixedOwnMemory(MaskedOwnMemory):
+    def __init__(self, like: MaskedOwnMemory, rows: int, shape: Shape) -> None:
+        layers, _, _, groups, _, head = like.keys_values.shape
+        self.keys_values = like.keys_values.new_zeros(layers, rows, 2, groups, shape.slots, head)
+        self.ancestry = like.ancestry.new_zeros(rows, shape.width, shape.slots)
+        self.relative, self.positions = like.relative, like.positions.new_zeros(shape.slots)
+        self.slots, self.new_positions = like.positions.new_zeros(2, shape.width)
+
+    def append_children(self, parents: Tensor) -> None:
+        self.slots += len(self.slots)
+        self.new_positions += 1
+        self.ancestry.copy_(self.inherited(parents))
+        self._set_bias(self.ancestry, self.new_positions)
+
+
+class FixedSession(FusedSession):
+    own: _FixedOwnMemory
+    source: MaskedSourceMemory | None
+
+    def __init__(self, sessions: Sequence[Any], decoder: Stack, shape: Shape) -> None:
+        """`decoder` is the sessions' own, stacked."""
+        first, rows = sessions[0], len(sessions) * shape.rows
+        self.shape, self.outputs = shape, [session.output for session in sessions]
+        self.decoder, self.layers = decoder, decoder.layers[: len(first.layers)]
+        self.attention_scale, self.position = first.attention_scale, first.position.new_zeros(rows, 1)
+        self.own, self.source = _FixedOwnMemory(first.own, rows, shape), None
+        if first.source:
+            size = (rows, shape.source_length)
+            blocks = [part.new_zeros(*size, *part.shape[2:]) for part in first.source.keys_values]
+            encoded = Encoded(blocks, first.source.padding.new_zeros(size))
+            self.source = MaskedSourceMemory(encoded, torch.arange(rows, device=self.position.device))
+
+    def step_all(self, tokens: Tensor, parents: Tensor) -> list[Tensor]:
+        """As `step`, with the logits of each member."""
+        members = len(self.outputs)
+        x = self.decoder.finish(self.advance(tokens.repeat(members, 1), parents.repeat(members, 1)))
+        return [output(own).view(*tokens.shape, -1) for output, own in zip(self.outputs, x.chunk(members), strict=True)]
+
+    def borrow(self, sessions: Sequence[Any]) -> None:
+        own, first, source = self.own, sessions[0].own, self.source
+        used = first.used
+        torch.arange(used - self.shape.width, used, out=own.slots)
+        own.new_positions.fill_(first.length - 1)
+        own.positions[:used] = first.positions[:used]
+        own.ancestry.fill_(-torch.inf)
+        self.position.zero_()
+        if source:
+            source.padding.fill_(-torch.inf)[:, 0] = 0  # a row of padding must attend to something
+        for rows, session in self._places(sessions):
+            own.keys_values[:, rows, ..., :used, :] = session.own.keys_values[..., :used, :]
+            own.ancestry[rows, :, :used] = session.own.ancestry[..., :used]
+            self.position[rows] = session.position
+            if source:
+                length = session.source.padding.size(1)
+                source.padding[rows, :length] = session.source.padding
+                for block, part in zip(source.keys_values, session.source.keys_values, strict=True):
+                    block[rows, :length] = part
+
+    def hand_back(self, sessions: Sequence[Any], steps: int) -> None:
+        for rows, session in self._places(sessions):
+            theirs = session.own
+            new = slice(theirs.used, theirs.used + steps * self.shape.width)
+            theirs.claim(new.stop - new.start)
+            theirs.keys_values[..., new, :] = self.own.keys_values[:, rows, ..., new, :]
+            theirs.positions[new] = self.own.positions[new]
+            theirs.ancestry = self.own.ancestry[rows, :, : theirs.ancestry.size(2)].clone()
+            theirs.length += steps
+            session.position += steps
+
+    def _places(self, sessions: Sequence[Any]) -> list[tuple[slice, Any]]:
+        starts = range(0, len(self.position), self.shape.rows)
+        return [(slice(start, start + len(s.position)), s) for start, s in zip(starts, sessions, strict=True)]

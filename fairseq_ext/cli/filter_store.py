@@ -1,0 +1,23 @@
+"""`fairseq-ext filter`: copy a store without its empty, copied, oscillating, off-target and odd-sized translations."""
+
+import argparse
+from collections.abc import Sequence
+
+from fairseq_ext.loading import load_task
+from fairseq_ext.pipelines.filtering import filter_store, listed
+from fairseq_ext.soft_targets import Store
+
+USAGE = "fairseq-ext filter STORE -o FOLDER --path MODEL [--data FOLDER]"
+
+
+def main(arguments: Sequence[str]) -> None:
+    epilog = "The other flags name a model as in fairseq-ext translate. Only its vocabulary is used."
+    parser = argparse.ArgumentParser(usage=USAGE, description=__doc__, epilog=epilog, allow_abbrev=False)
+    parser.add_argument("store")
+    parser.add_argument("-o", "--output", required=True, help="a new folder")
+    parser.add_argument("--detached-below", type=float, help="drop those whose mean log-probability is below this too")
+    own, flags = parser.parse_known_args(arguments)
+    store = Store(own.store)
+    task = load_task([*flags, "-s", store.manifest.source_lang, "-t", store.manifest.target_lang])
+    dropped = filter_store(store, task, own.output, own.detached_below)
+    print(f"dropped {dropped.total():,} of {len(store):,} sentences: {listed(dropped)}")

@@ -1,0 +1,35 @@
+"""The arguments that `self-train` and `cycle` share."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from omegaconf import OmegaConf
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.pipelines.settings import Kind, read_settings
+
+if TYPE_CHECKING:
+    from fairseq_ext.pipelines.recipe import Recipe
+
+
+def run_recipe(name: str, kind: type[Kind], build: "Callable[[Kind], Recipe[Kind]]", arguments: Sequence[str]) -> None:
+    if not hasattr(OmegaConf, "missing_keys"):  # as in an environment with fairseq's own pins
+        raise InputError(f"{name} needs a newer Hydra, which fairseq runs on too: install hydra-core>=1.2")
+    defaults = OmegaConf.to_yaml(OmegaConf.structured(kind))
+    parser = argparse.ArgumentParser(
+        prog=f"fairseq-ext {name}",
+        epilog=f"settings and their defaults (??? is required):\n{defaults}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("settings", nargs="+", help="YAML files, and overrides such as train.lr=1e-3; later ones win")
+    parser.add_argument("--dry-run", action="store_true", help="print the commands, as if every round gained")
+    flags = parser.parse_intermixed_args(arguments)
+    settings = read_settings(kind, flags.settings)
+    recipe = build(settings)
+    if flags.dry_run:
+        print(*recipe.plan(), sep="\n")
+        return
+    from fairseq_ext.pipelines.report_page import format_text
+
+    print(format_text(recipe.carry_out().as_json(), settings.folder))

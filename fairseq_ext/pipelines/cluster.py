@@ -1,0 +1,95 @@
+"""Runs jobs through submitit, on this machine's cores or GPUs or on SLURM, and waits for them."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import submitit
+import torch
+from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
+
+from fairseq_ext.errors import InputError, JobError
+from fairseq_ext.pipelines.jobs import Job
+from fairseq_ext.pipelines.settings import Jobs
+
+POLL_SECONDS = {"local": 0.05, "slurm": 2.0}
+LOCAL_MINUTES = 365 * 24 * 60  # submitit needs a limit
+SLURM_DEFAULTS = {"time": 24 * 60, "cpus_per_task": 4}
+
+
+class Cluster:
+    def __init__(self, settings: Jobs) -> None:
+        self.settings, self.local = settings, settings.cluster == "local"
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        self.devices = [visible[n] if visible[0] else str(n) for n in range(torch.cuda.device_count())]
+        self.gpus = int(bool(self.devices) or not self.local) if settings.gpus is None else settings.gpus
+        self.cores = torch.get_num_threads()
+
+    def check(self, folder: Path) -> None:
+        if self.local and self.gpus > len(self.devices):
+            raise InputError(f"jobs.gpus is {self.gpus}, and this machine has {len(self.devices)}")
+        try:
+            self._executor(folder, "check")
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"cannot use SLURM: {str(error).splitlines()[0]}") from None
+
+    def run(self, jobs: Sequence[Job], on_wait: Callable[[], object]) -> None:
+        """`jobs` include the finished ones, so that a job has as many threads whenever it is run."""
+        slots = self._slots(len(jobs))
+        waiting = [job for job in jobs if not job.marker.exists()]
+        running: dict[int, tuple[Job, Any]] = {}
+        try:
+            while waiting or running:
+                for slot in sorted({*range(len(slots))} - {*running})[: len(waiting)]:
+                    job = replace(waiting.pop(0), **slots[slot])
+                    running[slot] = job, self._submit(job)
+                for slot in [slot for slot, (_, handle) in running.items() if handle.done()]:
+                    _check_outcome(*running.pop(slot))
+                on_wait()
+                time.sleep(POLL_SECONDS[self.settings.cluster] if running else 0)
+        finally:
+            for _, handle in running.values():
+                handle.cancel(check=False)
+
+    def _slots(self, jobs: int) -> list[dict[str, Any]]:
+        """What each of the jobs that run at one time may use."""
+        if not self.local:
+            return [{}] * min(jobs, self.settings.parallel or jobs)
+        groups = len(self.devices) // self.gpus if self.gpus else 1
+        count = min(jobs, self.settings.parallel or (groups if self.gpus else self.cores))
+        gpus = [self.devices[slot % groups * self.gpus :][: self.gpus] for slot in range(count)]
+        return [{"threads": max(self.cores // count, 1), "gpus": ",".join(own)} for own in gpus]
+
+    def _submit(self, job: Job) -> Any:
+        try:
+            return self._executor(job.marker.parent, job.marker.parents[1].name).submit(job)
+        except (FailedJobError, FailedSubmissionError) as error:
+            raise JobError(f"SLURM refused a job: {error}") from None
+
+    def _executor(self, folder: Path, name: str) -> Any:
+        if self.local:
+            executor: Any = submitit.LocalExecutor(folder)
+            executor.update_parameters(timeout_min=LOCAL_MINUTES, stderr_to_stdout=True)
+        else:
+            executor = submitit.SlurmExecutor(folder)
+            gpus = {"gpus_per_node": self.gpus} if self.gpus else {}
+            own = {"job_name": name, **SLURM_DEFAULTS, **gpus, **self.settings.slurm}
+            executor.update_parameters(**{**own, "stderr_to_stdout": True})
+        return executor
+
+
+def _check_outcome(job: Job, handle: Any) -> None:
+    if job.marker.exists():
+        return
+    reason = "it was killed. If memory ran out, lower jobs.parallel or train.max_tokens"
+    if handle.paths.result_pickle.exists():
+        try:
+            reason = handle.result()
+        except (FailedJobError, UncompletedJobError):
+            reason = handle._get_outcome_and_result()[1].strip().splitlines()[-1]
+        if reason is None:  # a shared file system may show the marker late
+            return
+    raise JobError(f"{job.marker.parents[1].name} failed: {reason}\nIts log is {handle.paths.stdout}")

@@ -1,0 +1,65 @@
+"""A job: commands that run in one process, here or on a cluster. Running it again finishes it."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from submitit.helpers import Checkpointable
+
+from fairseq_ext.cli.main import run_command
+from fairseq_ext.errors import ExtError
+
+Words = Sequence[str]
+
+
+@dataclass
+class Job(Checkpointable):  # SLURM requeues it after a preemption or a time-out
+    commands: Sequence[Words]
+    marker: Path  # exists once the job is done
+    is_done: Callable[[], bool] = lambda: False  # the commands finished, but the job was killed before its marker
+    tidy: Callable[[], object] = lambda: None
+    threads: int | None = None
+    gpus: str | None = None
+
+    def __call__(self) -> str | None:
+        """What was wrong with the input, if anything."""
+        if self.gpus is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = self.gpus
+        # A job outlives a run that is killed. Its successor waits here, and then has nothing to do.
+        with FileLock(self.marker.with_suffix(".lock")):
+            if not self.marker.exists():
+                try:
+                    self._work()
+                except (ExtError, OSError) as error:
+                    return str(error)
+                except SystemExit as stop:
+                    return f"a command ended with status {stop.code}"
+                self.marker.touch()
+        return None
+
+    def _work(self) -> None:
+        import torch
+
+        torch.set_num_threads(self.threads or torch.get_num_threads())
+        for command in () if self.is_done() else self.commands:
+            execute(command)
+        self.tidy()
+
+
+def execute(command: Words) -> None:
+    """As the shell would, but without starting Python and importing torch again."""
+    program, *flags = command
+    if program == "fairseq-ext":
+        run_command(flags[0], flags[1:])
+        return
+    module: Any = importlib.import_module(f"fairseq_cli.{program.removeprefix('fairseq-')}")
+    own, sys.argv = sys.argv, list(command)
+    try:
+        module.cli_main()
+    finally:
+        sys.argv = own

@@ -1,0 +1,135 @@
+"""The loop that self-training and cyclic distillation share: label, filter, train, evaluate, promote."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import mean
+
+from fairseq_ext.pipelines.families import Model
+from fairseq_ext.pipelines.judging import Attempts, Judge, System, check_able
+from fairseq_ext.pipelines.steps import Parallel, Steps, title_of
+from fairseq_ext.text.layouts import Direction
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Course:
+    """What one model learns."""
+
+    directions: Sequence[Direction]
+    parallel: Parallel
+
+
+@dataclass
+class Round:
+    number: int
+    trained: list[Model]  # in round 0, the starting models
+    current: list[Model]  # what the next round goes on from
+    stores: list[Path] = field(default_factory=list)
+
+
+@dataclass
+class Loop:
+    steps: Steps
+    judge: Judge
+    teachers_of: Callable[[Model, Sequence[Model]], System]  # from a learner, and all current models
+    courses: Mapping[str, Course]  # by name
+    rounds: int
+    patience: int | None
+    promote_worse: bool
+    title: str = "round"
+    checks_teachers: bool = True
+    on_round: Callable[[], object] = lambda: None
+    history: list[Round] = field(default_factory=list)
+    attempts: dict[Model, Attempts] = field(default_factory=dict)
+    stopped_early: bool = False
+
+    def run(self, start: Sequence[Model]) -> None:
+        self._evaluate(0, start)
+        self._check_teachers(start)
+        self.history.append(Round(0, list(start), list(start)))
+        self.on_round()
+        for number in range(1, self.rounds + 1):
+            if self._on_plateau():
+                self.stopped_early = True
+                logger.info("stopping, since the scores have stopped rising")
+                return
+            current = self.history[-1].current
+            stores = self._label(number, current)
+            trained = self._train(number, current, stores)
+            self._evaluate(number, trained)
+            promoted = [self._promoted(*pair) for pair in zip(current, trained, strict=True)]
+            used = list(dict.fromkeys(store for own in stores for store in own.values()))
+            self.history.append(Round(number, trained, promoted, used))
+            self.on_round()
+
+    def score(self, model: Model, direction: Direction | None = None) -> float:
+        """On validation data. Without a direction, the mean of all."""
+        if self.steps.run.planning:
+            return model.round  # as if every round gained
+        return mean(each.chrf for own, each in self.attempts[model].items() if direction in (None, own))
+
+    def best(self, direction: Direction | None = None, *, name: str | None = None, rounds: int | None = None) -> Model:
+        """Of the first rounds, or all. The earliest wins a tie, so no model is chosen that is worse than the start."""
+        models = [model for each in self.history[:rounds] for model in each.trained if name in (None, model.name)]
+        return max(models, key=lambda model: self.score(model, direction))
+
+    def _label(self, number: int, current: Sequence[Model]) -> list[dict[Direction, Path]]:
+        """Each learner's stores. Learners with the same teachers get the same stages, which run once."""
+        steps, settings = self.steps, self.steps.settings
+        teachers = [self.teachers_of(model, current) for model in current]
+        stages = [
+            {each: steps.label(own, each, number) for each in settings.to_label(self.courses[model.name].directions)}
+            for model, own in zip(current, teachers, strict=True)
+        ]
+        steps.run.finish(f"{self.title} {number}, label", [stage for own in stages for stage in own.values()])
+        if settings.label.filter:
+            stages = [
+                {each: steps.filter(stage, own[0]) for each, stage in labelled.items()}
+                for labelled, own in zip(stages, teachers, strict=True)
+            ]
+            steps.run.finish(f"{self.title} {number}, filter", [stage for own in stages for stage in own.values()])
+        return [{each: stage.folder / "store" for each, stage in own.items()} for own in stages]
+
+    def _train(self, number: int, current: Sequence[Model], stores: Sequence[Mapping[Direction, Path]]) -> list[Model]:
+        courses = [self.courses[model.name] for model in current]
+        planned = [
+            self.steps.distil(model, course.directions, own, course.parallel, number)
+            for model, course, own in zip(current, courses, stores, strict=True)
+        ]
+        self.steps.run.finish(f"{self.title} {number}, train", [stage for stage, _ in planned])
+        return [model for _, model in planned]
+
+    def _evaluate(self, number: int, models: Sequence[Model]) -> None:
+        title, directions = f"{self.title} {number}", self.steps.settings.directions
+        found = self.judge.attempts(f"{title}, evaluate", [[model] for model in models], directions)
+        self.attempts.update(zip(models, found, strict=True))
+        for model in () if self.steps.run.planning else models:
+            scores = ", ".join(f"{'-'.join(each)} {self.score(model, each):.2f}" for each in directions)
+            logger.info("%s, %s: %s", title, model.name, scores)
+
+    def _check_teachers(self, start: Sequence[Model]) -> None:
+        settings = self.steps.settings
+        labelled = settings.to_label(settings.directions)
+        directions = list(dict.fromkeys([*settings.directions, *labelled]))  # mostly a stage that is needed anyway
+        if not (settings.evaluate.least_chrf and self.checks_teachers):
+            return
+        for teachers in dict.fromkeys(tuple(self.teachers_of(model, start)) for model in start):
+            (attempts,) = self.judge.attempts(f"{self.title} 0, evaluate the teacher", [teachers], directions)
+            for each in () if self.steps.run.planning else labelled:
+                check_able(title_of(teachers).removesuffix("-r0"), attempts[each], settings.evaluate.least_chrf)
+
+    def _promoted(self, old: Model, new: Model) -> Model:
+        return new if self.promote_worse or self.score(new) >= self.score(old) else old
+
+    def _on_plateau(self) -> bool:
+        """No model has risen clearly above its own earlier best for `patience` rounds."""
+        if not self.patience or len(self.history) <= self.patience or self.steps.run.planning:
+            return False
+        earlier = len(self.history) - self.patience
+        gains = (
+            self.score(self.best(name=name)) - self.score(self.best(name=name, rounds=earlier)) for name in self.courses
+        )
+        return max(gains) < self.steps.settings.least_gain

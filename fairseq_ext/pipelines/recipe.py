@@ -1,0 +1,107 @@
+"""What the two commands do around the loop: check all input, open the folder, run, deliver and report."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic
+
+from fairseq import options
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.loading import load_task, parse
+from fairseq_ext.pipelines import texts
+from fairseq_ext.pipelines.families import Model
+from fairseq_ext.pipelines.judging import Judge, System
+from fairseq_ext.pipelines.loop import Course, Loop
+from fairseq_ext.pipelines.report import Report
+from fairseq_ext.pipelines.settings import Kind, words
+from fairseq_ext.pipelines.stages import Run
+from fairseq_ext.pipelines.steps import Start, Steps
+
+PARSERS = {"fairseq-generate": options.get_generation_parser, "fairseq-train": options.get_training_parser}
+
+
+class Recipe(Generic[Kind]):
+    command: str
+    steps: Steps
+    judge: Judge
+    report: Report
+
+    def __init__(self, settings: Kind) -> None:
+        self.settings, self.run = settings, Run(self.command, settings)
+        self.run.check_folder()
+        for prefix in filter(None, (settings.parallel, settings.valid, settings.test)):
+            texts.check_parallel(prefix, settings.pair)
+        labelled = settings.to_label(settings.directions)
+        texts.check_monolingual(
+            settings, [each.source for each in (*labelled, *settings.directions * (not settings.valid))]
+        )
+
+    def perform(self) -> None:
+        """The whole recipe. It is gone through twice: as a plan, and for real."""
+        raise NotImplementedError
+
+    def plan(self) -> list[str]:
+        """Its commands, once fairseq's parsers have accepted them."""
+        self.perform()
+        commands = [command for stage in self.run.stages.values() for job in stage.jobs for command in job.commands]
+        alike = {tuple(word.partition("=")[0] for word in each if word.startswith("-")): each for each in commands}
+        for program, *flags in alike.values():
+            if program in PARSERS:
+                try:
+                    parse(PARSERS[program](), flags)
+                except InputError as error:
+                    raise InputError(f"{program} refuses its flags: {error}") from None
+        return list(self.run.script())
+
+    def carry_out(self) -> Report:
+        self.plan()
+        with self.run.opened():
+            self.perform()
+        return self.report
+
+    def check_models(self, teachers: Sequence[Start], others: Sequence[Start] = ()) -> None:
+        """That they share a vocabulary, and can be asked for each direction with the given flags."""
+        settings = self.settings
+
+        def check(starts: Sequence[Start], direction: Sequence[str], flags: str) -> None:
+            path = os.pathsep.join(start.checkpoint for start in starts)
+            own = [] if starts[0].stage else words(settings.model_flags)
+            load_task([f"--path={path}", *own, "-s", direction[0], "-t", direction[1], *words(flags)])
+
+        for direction in settings.to_label(settings.directions):
+            check(teachers, teachers[0].model.family.spell(direction), settings.label.flags)
+        check([*teachers, *others], teachers[0].model.family.spell(settings.pair), settings.evaluate.flags)
+
+    def begin(self, starts: Sequence[Start]) -> list[Model]:
+        self.run.finish("import", [start.stage for start in starts if start.stage])
+        self.steps = Steps(self.run, starts[0].model.family)
+        return [start.model for start in starts]
+
+    def begin_judging(self, returner: System) -> None:
+        settings = self.settings
+        self.judge = Judge(self.steps, "valid" if settings.valid else "round-trip", settings.valid, returner)
+        final = Judge(self.steps, "test", settings.test, ()) if settings.test else self.judge
+        self.report = Report(self.run, self.judge, final)
+
+    def main_loop(self, models: Sequence[Model], teachers_of: Callable[[Model, Sequence[Model]], System]) -> Loop:
+        settings = self.settings
+        parallel = dict.fromkeys(settings.directions, settings.parallel) if settings.parallel else {}
+        courses = {model.name: Course(settings.directions, parallel) for model in models}
+        return Loop(
+            self.steps, self.judge, teachers_of, courses, settings.rounds, settings.patience, settings.promote_worse
+        )
+
+    def deliver(self, chosen: Mapping[str, Model]) -> None:
+        """Each name becomes a link in the run's folder."""
+        folders = {name: self.steps.deliver(model) for name, model in chosen.items()}
+        if self.run.planning:
+            return
+        for stale in [link for link in self.run.folder.iterdir() if link.name not in folders and link.is_symlink()]:
+            if os.readlink(stale).startswith(os.path.join("stages", "deliver.")):
+                stale.unlink()
+        for name, folder in folders.items():
+            draft = self.run.folder / f".{name}.link"
+            draft.unlink(missing_ok=True)
+            draft.symlink_to(folder.relative_to(self.run.folder))
+            draft.replace(self.run.folder / name)
+            self.report.delivered[name] = chosen[name].title

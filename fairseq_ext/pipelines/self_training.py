@@ -1,0 +1,130 @@
+"""Ensemble self-training (Aharon et al. 2026): the members label together, each learns, and the best one ships."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fairseq_ext.pipelines import texts
+from fairseq_ext.pipelines.families import Model, ScratchFamily
+from fairseq_ext.pipelines.judging import System
+from fairseq_ext.pipelines.loop import Course, Loop
+from fairseq_ext.pipelines.recipe import Recipe
+from fairseq_ext.pipelines.report import Comparison
+from fairseq_ext.pipelines.settings import SelfTrainSettings
+from fairseq_ext.pipelines.steps import Parallel, Steps, names_for, starting_model
+from fairseq_ext.text.layouts import Direction
+
+
+class SelfTraining(Recipe[SelfTrainSettings]):
+    command = "self-train"
+
+    def __init__(self, settings: SelfTrainSettings) -> None:
+        super().__init__(settings)
+        given = settings.members or list(filter(None, [settings.build.start]))
+        self.starts = [starting_model(self.run, *each) for each in zip(names_for(given), given, strict=True)]
+        if settings.members:
+            self.check_models(self.starts)
+        if settings.members and settings.control:
+            self.check_models(self.starts[:1])
+        self.curricula = {language: self._curriculum(language) for language in settings.auxiliary}
+
+    def perform(self) -> None:
+        settings = self.settings
+        members = self.begin(self.starts) if settings.members else self._build()
+        self.begin_judging(members)
+        loop = self.main_loop(members, together)
+        loop.on_round = lambda: self._report_round(loop)
+        loop.run(members)
+        self.report.note_stop(loop)
+        by_direction = {f"best.{'-'.join(each)}": loop.best(each) for each in settings.directions}
+        self.deliver({"best": loop.best(), **(by_direction if settings.both_directions else {})})
+
+        control = None
+        if settings.control:
+            control = self.main_loop(members, itself)
+            control.title, control.checks_teachers = "control round", False
+            control.rounds, control.patience = len(loop.history) - 1, None  # for as many updates
+            control.run(members)
+            self.report.add_best_curve("control", control)
+        self.report.conclude([row for each in settings.directions for row in _comparisons(loop, control, each)])
+
+    def _report_round(self, loop: Loop) -> None:
+        self.report.add_round(loop, ensemble=len(loop.courses) > 1)
+
+    def _curriculum(self, language: str) -> Course:
+        """The main pair and an auxiliary one, both ways, and what parallel text they have."""
+        settings = self.settings
+        prefixes = {
+            settings.pair: settings.parallel,
+            Direction(settings.build.pivot or settings.source_lang, language): settings.auxiliary[language],
+        }
+        both_ways = {each: prefix for pair, prefix in prefixes.items() for each in (pair, pair.reversed())}
+        for pair, prefix in prefixes.items():
+            if prefix:
+                texts.check_parallel(prefix, pair)
+            if not all(prefixes.values()):
+                texts.check_monolingual(settings, pair)
+        return Course(list(both_ways), {each: prefix for each, prefix in both_ways.items() if prefix})
+
+    def _build(self) -> list[Model]:
+        """A member for each auxiliary language: trained on its parallel text, then by itself where it lacks some."""
+        settings, build = self.settings, self.settings.build
+        if self.starts:
+            (start,) = self.begin(self.starts)
+            flags = [*start.family.tuning_flags(build), f"--finetune-from-model={start.path}"]
+        else:
+            scratch = self._scratch_family()
+            self.steps, flags, start = Steps(self.run, scratch), scratch.first_flags(), Model("", Path(), scratch)
+        members, stages, unfinished = {}, [], {}
+        for index, (language, course) in enumerate(self.curricula.items()):
+            name = f"with-{language}"
+            members[name] = replace(start, name=name)
+            if course.parallel:
+                own = [*flags, "--criterion=label_smoothed_cross_entropy", f"--seed={settings.seed + index}"]
+                stage, members[name] = self.steps.train(
+                    members[name], list(course.parallel), course.parallel, own, build
+                )
+                stages.append(stage)
+            if len(course.parallel) < len(course.directions):
+                unfinished[name] = course
+        self.run.finish("build members", stages)
+        if unfinished:
+            self.begin_judging([start])
+            # fairseq mixes in real text only if every direction has some.
+            courses = {name: Course(course.directions, {}) for name, course in unfinished.items()}
+            loop = Loop(self.steps, self.judge, itself, courses, build.rounds, None, True, "build round")
+            loop.run([members[name] for name in courses])
+            members.update({model.name: replace(model, round=0) for model in loop.history[-1].current})
+        return list(members.values())
+
+    def _scratch_family(self) -> ScratchFamily:
+        settings = self.settings
+        parallel: Parallel = {key: value for each in self.curricula.values() for key, value in each.parallel.items()}
+        files = [texts.file_of(prefix, direction.source) for direction, prefix in parallel.items()]
+        files += [texts.file_of(settings.mono, each.source) for each in settings.to_label(settings.directions)]
+        languages = [*settings.pair, *settings.auxiliary]
+        return ScratchFamily(
+            languages, list(dict.fromkeys(map(str, files))), settings.build.vocab_size, settings.build.lr
+        )
+
+
+def together(learner: Model, current: Sequence[Model]) -> System:
+    return current
+
+
+def itself(learner: Model, current: Sequence[Model]) -> System:
+    return [learner]
+
+
+def _comparisons(loop: Loop, control: Loop | None, direction: Direction) -> list[Comparison]:
+    first, last = loop.history[0].current, loop.history[-1].current
+    start, best = [[loop.best(direction, rounds=1)]], [[loop.best(direction)]]
+    rows = [Comparison("best member", direction, start, best)]
+    if len(loop.steps.settings.directions) > 1:
+        rows.append(Comparison("best overall", direction, start, [[loop.best()]]))
+    if len(first) > 1:
+        rows.append(Comparison("mean", direction, [[model] for model in first], [[model] for model in last]))
+        rows.append(Comparison("ensemble", direction, [first], [last]))
+    if control:
+        rows.append(Comparison("control → best member", direction, [[control.best(direction)]], best))
+    return rows

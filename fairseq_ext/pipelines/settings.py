@@ -1,0 +1,222 @@
+"""The settings of `self-train` and `cycle`: YAML files and overrides, and the checks that need no model."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Optional, TypeVar
+
+import yaml
+from omegaconf import MISSING, DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.flags import check_range
+from fairseq_ext.text.layouts import Direction
+
+PAIRS = ("backward", "forward", "both")
+
+
+@dataclass
+class Labelling:
+    flags: str = "--beam 2"  # for fairseq-generate
+    shards: int = 1
+    filter: bool = True
+
+
+@dataclass
+class Optimising:
+    updates: int = 1000
+    max_tokens: int = 2000
+    lr: Optional[float] = None  # None: one that suits the model
+    lora_rank: int = 16  # for hub models; 0 trains all weights
+    flags: str = ""  # for fairseq-train
+
+
+@dataclass
+class Training(Optimising):
+    pairs: str = "backward"
+    soft: bool = True
+    denoise: bool = False
+    parallel_copies: int = 2
+    keep_examples: bool = False  # in a prompted student's prompt
+
+
+@dataclass
+class Building(Optimising):
+    updates: int = 5000
+    max_tokens: int = 4000
+    start: Optional[str] = None  # None: from scratch
+    pivot: Optional[str] = None  # the language that is paired with the auxiliary ones; the source by default
+    vocab_size: int = 8000
+    rounds: int = 1  # of back-translation, where a pair has no parallel text
+
+
+@dataclass
+class Evaluating:
+    flags: str = ""  # for fairseq-ext translate
+    held_out: int = 200  # monolingual sentences for the round trip, without validation pairs
+    least_chrf: float = 10.0
+
+
+@dataclass
+class Jobs:
+    cluster: str = "local"
+    gpus: Optional[int] = None  # for each job; None: one if this machine has any, and one on SLURM
+    parallel: Optional[int] = None  # None: as many as the cores or GPUs allow, and all on SLURM
+    slurm: dict[str, Any] = field(default_factory=dict)  # submitit's parameters, such as partition and time
+
+
+@dataclass
+class Settings:
+    folder: str = MISSING
+    source_lang: str = MISSING
+    target_lang: str = MISSING
+    both_directions: bool = True
+    # Each is the prefix of PREFIX.LANG.
+    mono: str = MISSING
+    parallel: Optional[str] = None
+    valid: Optional[str] = None
+    test: Optional[str] = None
+    sentences: Optional[int] = None  # of each monolingual text
+    model_flags: str = ""  # as fairseq-ext translate takes them
+    examples: Optional[str] = None
+    shots: Optional[int] = None
+    rounds: int = 3
+    patience: Optional[int] = 1
+    least_gain: float = 0.1
+    promote_worse: bool = False
+    seed: int = 1
+    label: Labelling = field(default_factory=Labelling)
+    train: Training = field(default_factory=Training)
+    evaluate: Evaluating = field(default_factory=Evaluating)
+    jobs: Jobs = field(default_factory=Jobs)
+
+    @property
+    def pair(self) -> Direction:
+        return Direction(self.source_lang, self.target_lang)
+
+    @property
+    def directions(self) -> list[Direction]:
+        """Those that are learnt and scored."""
+        return [self.pair, self.pair.reversed()] if self.both_directions else [self.pair]
+
+    def to_label(self, learnt: Sequence[Direction]) -> list[Direction]:
+        forward = learnt if self.train.pairs != "backward" else []
+        backward = [each.reversed() for each in learnt] if self.train.pairs != "forward" else []
+        return list(dict.fromkeys([*forward, *backward]))
+
+    def check(self) -> None:
+        if self.source_lang == self.target_lang:
+            raise InputError("source_lang and target_lang are the same")
+        if os.pathsep in os.path.abspath(self.folder):
+            raise InputError(f"the folder's path has a {os.pathsep!r}, at which fairseq splits paths")
+        if self.train.pairs not in PAIRS:
+            raise InputError(f"train.pairs must be one of {', '.join(PAIRS)}, not {self.train.pairs!r}")
+        if self.jobs.cluster not in ("local", "slurm"):
+            raise InputError(f"jobs.cluster must be local or slurm, not {self.jobs.cluster!r}")
+        if {"nodes", "ntasks_per_node"} & {*self.jobs.slurm}:
+            raise InputError("a job is one task on one node: ask for more with jobs.gpus")
+        if self.shots is not None and not self.examples:
+            raise InputError("shots needs examples")
+        self.at_least(1, "rounds", "patience", "sentences", "label.shards", "train.updates", "train.max_tokens")
+        self.at_least(1, "evaluate.held_out", "jobs.parallel")
+        self.at_least(0, "seed", "least_gain", "train.lr", "train.lora_rank", "train.parallel_copies", "jobs.gpus")
+        for flags in (self.model_flags, self.label.flags, self.train.flags, self.evaluate.flags):
+            words(flags)
+
+    def at_least(self, least: int, *names: str) -> None:
+        for name in names:
+            group, _, own = name.rpartition(".")
+            value = getattr(getattr(self, group) if group else self, own)
+            check_range(name, value)
+            if value is not None and value < least:
+                raise InputError(f"{name} must be at least {least}, not {value}")
+
+
+@dataclass
+class SelfTrainSettings(Settings):
+    members: list[str] = field(default_factory=list)
+    auxiliary: dict[str, Optional[str]] = field(default_factory=dict)  # each language's parallel text, if it has any
+    build: Building = field(default_factory=Building)
+    control: bool = False
+
+    def check(self) -> None:
+        super().check()
+        if bool(self.members) == bool(self.auxiliary):
+            raise InputError("give either members, or auxiliary languages to build them with")
+        if self.members and self.build != Building():
+            raise InputError("the build settings are for auxiliary languages, and members exist already")
+        if shared := {*self.auxiliary} & {*self.pair}:
+            raise InputError(f"{shared.pop()} is in the main pair, so it cannot be auxiliary")
+        if self.build.pivot not in (None, *self.pair):
+            raise InputError("build.pivot must be source_lang or target_lang")
+        if self.auxiliary and not self.build.start and not (self.parallel and all(self.auxiliary.values())):
+            raise InputError("without parallel text for every pair, members need a pretrained model: give build.start")
+        self.at_least(1, "build.updates", "build.max_tokens", "build.vocab_size", "build.rounds")
+        self.at_least(0, "build.lr", "build.lora_rank")
+        words(self.build.flags)
+
+
+@dataclass
+class CycleSettings(Settings):
+    model: str = MISSING
+    student: Optional[str] = None
+    both_directions: bool = False
+    sentences: Optional[int] = 20_000
+    train: Training = field(default_factory=lambda: Training(pairs="forward"))
+
+
+Kind = TypeVar("Kind", bound=Settings)
+
+
+def read_settings(kind: type[Kind], arguments: Sequence[str]) -> Kind:
+    """Each argument is a YAML file or an override such as train.lr=1e-3. Later ones win."""
+    config, where = OmegaConf.structured(kind), "the settings"
+    try:
+        for where in arguments:
+            is_override = "=" in where and not os.path.isfile(where)
+            config = OmegaConf.merge(config, _override(where) if is_override else _file(where))
+        where = "the settings"
+        if missing := OmegaConf.missing_keys(config):
+            raise InputError(f"give {', '.join(sorted(missing))}")
+        settings: Any = OmegaConf.to_object(config)
+    except OmegaConfBaseException as error:
+        key = f"{error.full_key}: " if error.full_key else ""
+        raise InputError(f"{where}: {key}{str(error).splitlines()[0]}") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from None
+    if "False" in (*settings.pair, *getattr(settings, "auxiliary", ())):
+        raise InputError("YAML reads a bare no as false: write Norwegian as 'no', in quotes")
+    settings.check()
+    return settings
+
+
+def words(flags: str) -> list[str]:
+    try:
+        return shlex.split(flags)
+    except ValueError as error:
+        raise InputError(f"cannot read the flags {flags!r}: {error}") from None
+
+
+def _override(text: str) -> DictConfig:
+    name, _, value = text.lstrip("+").partition("=")
+    if not name.endswith(("flags", "_lang")):
+        return OmegaConf.from_dotlist([f"{name}={value}"])
+    config = OmegaConf.create()
+    OmegaConf.update(config, name, value)  # as it stands, since YAML would find meanings in it
+    return config
+
+
+def _file(path: str) -> DictConfig:
+    try:
+        config = OmegaConf.create(Path(path).read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: the text is not UTF-8") from None
+    if not isinstance(config, DictConfig):
+        raise InputError(f"{path} must hold settings, such as 'rounds: 3'")
+    return config

@@ -1,0 +1,44 @@
+"""Runs `self-train` and `cycle` with their jobs in this process, which spares each job the import of torch."""
+
+import json
+from types import SimpleNamespace
+from unittest import mock
+
+from commands import close_boards, ext
+
+from fairseq_ext.pipelines.cluster import Cluster
+
+SMALL = (
+    "rounds=1 sentences=40 train.updates=4 train.max_tokens=100 evaluate.least_chrf=0 "
+    "'label.flags=--beam 2' 'evaluate.flags=--beam 1 --max-len-b 12'"
+)
+
+
+def perform(flags):
+    """What the command printed, and the names of the stages whose jobs ran."""
+    ran = []
+
+    def submit(cluster, job):
+        ran.append(job.marker.parents[1].stem)
+        job.marker.parent.mkdir(parents=True, exist_ok=True)
+        outcome = job()
+        close_boards()
+        paths = SimpleNamespace(result_pickle=job.marker.parent, stdout="the log")
+        return SimpleNamespace(done=lambda: True, result=lambda: outcome, paths=paths)
+
+    with mock.patch.object(Cluster, "_submit", submit):
+        return ext(flags), ran
+
+
+def toy_settings(toy, folder):
+    text = toy.folder
+    return f"'folder={folder}' source_lang=en target_lang=de mono={text}/train valid={text}/valid {SMALL}"
+
+
+def report_of(folder):
+    return json.loads((folder / "report.json").read_text())
+
+
+def stage(folder, name):
+    (found,) = (each for each in report_of(folder)["stages"] if each.rpartition(".")[0] == name)
+    return folder / "stages" / found

@@ -1,0 +1,135 @@
+"""Cyclic distillation, its filter, and what a student can be taught from a store."""
+
+import numpy as np
+import pytest
+import sacrebleu
+import torch
+from commands import ext, generate, run, weights
+from runs import perform, report_of, stage, toy_settings
+from test_hub_decoding import reference_input, reference_probabilities
+from tiny_hub import ENGLISH, GERMAN
+from toy import TRAINING
+
+from fairseq_ext import InputError, ModelError, Translator
+from fairseq_ext.compat.checkpoints import read_checkpoint
+from fairseq_ext.soft_targets import Store
+from fairseq_ext.tasks.stored_pairs import FURTHEST_MOVE, noised
+
+
+def test_a_student_closes_its_gap(toy, tmp_path):
+    run("train", f"{toy.flags()} --arch lstm --encoder-embed-dim 16 --decoder-embed-dim 16 --decoder-out-embed-dim 16 "
+        f"{TRAINING} --max-update 1 --save-dir {tmp_path}/young")  # fmt: skip
+    models = f"model={toy.model()} student={tmp_path}/young/checkpoint_last.pt"
+    longer = "rounds=2 sentences=300 train.updates=30 train.max_tokens=300 train.lr=0.02"
+    printed, ran = perform(f"cycle {toy_settings(toy, tmp_path / 'run')} {models} {longer}")
+    report = report_of(tmp_path / "run")
+    teacher, student = (report["curves"]["en-de"][name] for name in ("model", "student"))
+    assert report["gap_closed"] == pytest.approx([(x - student[0]) / (teacher[0] - student[0]) for x in student[1:]])
+    assert max(student) > student[0] + 5 and f"{report['gap_closed'][-1]:.0%} of that gap" in printed
+    output = Translator(tmp_path / "run/student/model.pt", beam=1, max_len_b=12).translate(toy.lines("en", "valid"))
+    assert sacrebleu.corpus_chrf(output, [toy.lines("de", "valid")]).score == pytest.approx(max(student))
+    assert all(".model-r" in name for name in ran if name.startswith("label"))
+
+
+def test_a_model_that_gets_worse_stops_the_run_and_is_not_delivered(toy, tmp_path):
+    printed, ran = perform(f"cycle {toy_settings(toy, tmp_path)} model={toy.model()} rounds=3 train.lr=1")
+    start, ruined = report_of(tmp_path)["curves"]["en-de"]["model"]
+    assert ruined < start and "Stopped after cycle 1" in printed and "train.model-r2" not in ran
+    torch.testing.assert_close(weights(tmp_path / "best/model.pt"), weights(toy.model()))
+
+
+def test_the_round_trip(toy, tmp_path):
+    model = toy.model(task="m2m")
+    printed, _ = perform(f"cycle {toy_settings(toy, tmp_path)} model={model} valid=null evaluate.held_out=10")
+    held_out = toy.lines("en", "train")[:10]
+    there = (stage(tmp_path, "round-trip.model-r1") / "en-de.txt").read_text().splitlines()
+    back = Translator(model, "de", "en", beam=1, max_len_b=12).translate(there)
+    # Loops count as no translation, so the score is at most that of all lines.
+    assert (
+        0 < report_of(tmp_path)["curves"]["en-de"]["model"][1] <= sacrebleu.corpus_chrf(back, [held_out]).score + 1e-9
+    )
+    store = Store(stage(tmp_path, "label.en-de.model-r0") / "store")
+    assert " ".join(store.symbols()[0][token] for token in store[0].source) == toy.lines("en", "train")[10]
+    assert "chosen by round-trip chrF2" in printed
+    with pytest.raises(InputError, match="is bilingual, so it cannot translate de-en"):
+        perform(f"cycle {toy_settings(toy, tmp_path / 'other')} model={toy.model()} valid=null")
+
+
+def test_a_model_that_cannot_translate_stops_early(hub, tmp_path):
+    for language, lines in (("en", ENGLISH), ("de", GERMAN)):
+        (tmp_path / f"text.{language}").write_text("\n".join(lines))
+    (tmp_path / "examples").write_text(f"{ENGLISH[0]}\t{GERMAN[0]}\n")
+    short = "--beam 1 --max-len-a 0 --max-len-b 3"
+    flags = f"cycle folder={tmp_path}/run source_lang=en target_lang=de mono={tmp_path}/text valid={tmp_path}/text"
+    flags += f" model={hub('llama')[0]} examples={tmp_path}/examples 'evaluate.flags={short}' 'label.flags={short}'"
+    with pytest.raises(
+        ModelError, match=r"model cannot translate en-de, so it has nothing to teach: its chrF2 is \d\.\d"
+    ):
+        perform(flags)
+    assert not list(tmp_path.glob("run/stages/label*"))
+
+    perform(f"{flags} evaluate.least_chrf=0 label.filter=false rounds=1 train.updates=2 student={hub('qwen3')[0]}")
+    paths = [stage(tmp_path / "run", "import.model") / "model/model.pt", *tmp_path.glob("run/stages/train.*/*.pt")]
+    recipes = [read_checkpoint(str(path))["task_state"]["fairseq_ext"]["hub"] for path in paths]
+    assert [(len(each["prompt"]["examples"]), bool(each["lora"])) for each in recipes] == [(1, False), *[(0, True)] * 2]
+
+
+def test_the_filter_drops_faulty_translations_and_keeps_the_rest(fixtures, tmp_path):
+    pairs = [
+        ("A dog runs through the snow.", "Ein Hund rennt durch den Schnee."),
+        ("Two men are cooking a meal.", "Two men are cooking a meal."),
+        ("A woman is reading a book.", "Une femme est en train de lire un livre dans le parc."),
+        ("A boy jumps into a lake.", "Ein Junge springt und springt und springt und springt und springt und springt."),
+        ("A girl in a red coat waits for the bus on a street corner in the rain with her mother.", "Regen."),
+        ("A cat sleeps.", "Eine Katze schläft."),
+        ("Children play in the garden.", "Kinder spielen im Garten."),
+    ]
+    for language, lines in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
+        (tmp_path / f"text.{language}").write_text("\n".join(lines))
+    model, task = fixtures / "models/amateur.pt", "--langs en,de,fr,cs --encoder-langtok src --decoder-langtok"
+    ext(f"prepare -s en -t de --test {tmp_path}/text --sentencepiece-model {model.parent}/spm.model -o {tmp_path}/bin")
+    task = f"--user-dir fairseq_ext --task ext_translation_multi_simple_epoch --lang-pairs en-de {task} -s en -t de"
+    generate(f"{tmp_path}/bin {task} --path {model} --score-reference --save-soft-targets {tmp_path}/all")
+    printed = ext(f"filter {tmp_path}/all --path {model} -o {tmp_path}/kept")
+    assert printed == "dropped 4 of 7 sentences: 1 copied, 1 off-target, 1 oscillating, 1 of odd length\n"
+    before, after = Store(tmp_path / "all"), Store(tmp_path / "kept")
+    assert np.flatnonzero(after.target_lengths).tolist() == [0, 5, 6]
+    assert all(np.array_equal(*parts) for n in (0, 5, 6) for parts in zip(before[n], after[n], strict=True))
+    with pytest.raises(ModelError, match=r"no translation in .* is fit to learn from: 3 detached"):
+        ext(f"filter {tmp_path}/kept --path {model} -o {tmp_path}/none --detached-below 0")
+    assert not (tmp_path / "none").exists()
+
+
+@pytest.mark.parametrize("family", ["m2m100", "llama"])
+def test_a_hub_model_is_asked_for_each_sentences_own_direction(hub, family, tmp_path, caplog):
+    """One batch of both directions has the loss of the two apart, and en-de's is that of transformers."""
+    for language, lines in (("en", ENGLISH), ("de", GERMAN)):
+        (tmp_path / f"text.{language}").write_text("\n".join(lines))
+    folder, model, tokenizer = hub(family)
+    ext(f"prepare -s en -t de --train {tmp_path}/text --valid {tmp_path}/text --hub-model {folder} -o {tmp_path}/bin")
+
+    def bits(flags):
+        common = "--user-dir fairseq_ext --task ext_hub --arch ext_hub --lr 0 --max-update 1 --valid-subset train"
+        with caplog.at_level("INFO"):
+            run("train", f"{tmp_path}/bin {common} {TRAINING} --lr 0 --log-format simple --no-save {flags}")
+        fields = next(r.message for r in caplog.records[::-1] if "valid on" in r.message).split(" | ")
+        values = dict(field.split(" ", 1) for field in fields)
+        return float(values["loss"]) * float(values["wpb"])
+
+    apart = [bits(languages) for languages in ("-s en -t de", "-s de -t en")]
+    assert bits("-s en -t de --lang-pairs en-de,de-en") == pytest.approx(sum(apart), rel=1e-3)
+    expected = 0
+    for source, target in zip(ENGLISH, GERMAN, strict=True):
+        tokens = tokenizer(target + ("<|done|>" if family == "llama" else "</s>"), add_special_tokens=False).input_ids
+        words = model.config.vocab_size - 8 * (family == "m2m100")
+        p = reference_probabilities(model, *reference_input(family, tokenizer, source, examples=[]), tokens, words)
+        expected -= float(p[range(len(tokens)), tokens].log2().sum())
+    assert apart[0] == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_noise_drops_a_few_tokens_and_moves_the_rest_a_little(seed):
+    noisy = noised(tuple(range(1000)), np.random.default_rng(seed))
+    assert 850 < len(set(noisy)) == len(noisy) < 950 and list(noisy) != sorted(noisy)
+    assert all(earlier - later <= FURTHEST_MOVE for place, earlier in enumerate(noisy) for later in noisy[place:][:9])
+    assert noised((7,), np.random.default_rng(seed)) == (7,)

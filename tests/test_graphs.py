@@ -1,0 +1,95 @@
+"""`--cuda-graphs`, with its steps recorded and replayed on the CPU."""
+
+import pytest
+import torch
+from commands import assert_same, generate
+from replaying import Capturer
+from tiny_hub import ENGLISH
+
+from fairseq_ext import InputError, ModelError, Translator
+from fairseq_ext.backends import cuda_graph
+from fairseq_ext.backends.fused import attention, backend, fixed, linear
+from fairseq_ext.decoding import graphs
+from fairseq_ext.decoding.decoder import Decoder
+
+
+@pytest.fixture
+def accelerate(monkeypatch):
+    """Call it to switch to an accelerator's path. It returns the capturer."""
+
+    def switch():
+        capturer = Capturer()
+        monkeypatch.setattr(linear, "can_pack", lambda dtype: False)
+        monkeypatch.setattr(attention, "FEW_QUERIES", 0)
+        monkeypatch.setattr(backend, "needs_static_shapes", lambda device: True)
+        monkeypatch.setattr(fixed, "FEWEST_SLOTS", 32)
+        monkeypatch.setattr(cuda_graph, "Capturer", lambda: capturer)
+        return capturer
+
+    return switch
+
+
+def members(toy):
+    """Two that stack, and one that does not."""
+    paths = [toy.model(task="m2m"), toy.model("small", "m2m"), toy.model(task="m2m", seed=2)]
+    return f"{toy.flags('m2m')} --path {':'.join(paths)} --cpu-workers 1 --batch-size 7"
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--max-len-b 30 --nbest 5",
+        "--beam 1 --max-len-a 2 --max-len-b 3 --ensemble-mode logprob --ensemble-weights 3,2,1",
+        "--min-len 12 --max-len-b 20 --unkpen 1 --prefix-size 1 --temperature 2 --nbest 2",
+        "--source-contrast 0.4 --language-contrast 0.2 --amateur early-exit:1 --max-len-b 14 --nbest 3",
+        "--match-source-len",
+        "--plausibility 1 --min-len 12 --max-len-b 16",  # which leaves a sentence no word once it wants to end
+    ],
+)
+def test_graphs_find_what_the_ordinary_search_finds(toy, accelerate, flags):
+    expected = generate(f"{members(toy)} {flags}")
+    capturer = accelerate()
+    assert_same(generate(f"{members(toy)} {flags} --cuda-graphs"), expected)
+    assert capturer.replays > len(capturer.recordings) > 0
+    names = [each[0].overloadpacket.__name__ for each in capturer.recordings[0].operations]
+    assert "baddbmm" in names
+
+
+@pytest.mark.parametrize("family", ["t5", "marian", "llama", "qwen3"])
+def test_hub_models_and_language_models(hub, accelerate, family):
+    paths, flags = [hub(family, seed)[0] for seed in (0, 1)], {"source_contrast": 0.5, "max_len_b": 20, "beam": 3}
+    expected = Translator(paths, "en", "de", **flags).translate(ENGLISH)
+    capturer = accelerate()
+    assert Translator(paths, "en", "de", cuda_graphs=True, **flags).translate(ENGLISH) == expected
+    assert capturer.replays
+
+
+def test_graphs_are_reused_and_bounded(toy, accelerate, monkeypatch):
+    capturer, lines = accelerate(), toy.lines("en", "train")[:40]
+    translator = Translator(toy.model(), cuda_graphs=True, batch_size=8, max_len_b=12, cpu_workers=1)
+    expected, captured = translator.translate(lines), len(capturer.recordings)
+    assert translator.translate(lines) == expected and len(capturer.recordings) == captured > 2
+    monkeypatch.setattr(graphs, "MOST_GRAPHS", 2)
+    translator.workers.decoder.graphs.clear()
+    assert translator.translate(lines) == expected and len(translator.workers.decoder.graphs._graphs) == 2
+
+
+def test_graphs_are_refused_on_a_cpu(toy):
+    with pytest.raises(InputError, match="--cuda-graphs needs a GPU"):
+        Translator(toy.model(), cuda_graphs=True, cpu=True)
+
+
+@pytest.mark.parametrize("fitting", [2, 0])
+def test_a_batch_that_does_not_fit_is_split(toy, monkeypatch, fitting):
+    translator, lines, run = Translator(toy.model(), max_len_b=12, cpu_workers=1), toy.lines("en"), Decoder.run
+    expected = translator.translate(lines)
+
+    def limited(decoder, batch):
+        return run(decoder, batch) if len(batch.sources) <= fitting else torch.empty(1 << 60, dtype=torch.uint8)
+
+    monkeypatch.setattr(Decoder, "run", limited)
+    if fitting:
+        assert translator.translate(lines) == expected
+    else:
+        with pytest.raises(ModelError, match="one sentence does not fit in memory"):
+            translator.translate(lines)

@@ -1,0 +1,66 @@
+"""`--int8`."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from commands import assert_same, generate
+
+from fairseq_ext import InputError
+from fairseq_ext.backends.fused.quantised import QuantisedLinear, weight_levels
+
+pytestmark = pytest.mark.skipif(not weight_levels(), reason="torch has no 8-bit products for this CPU")
+
+
+@pytest.mark.parametrize("rows", [1, 37, 333])
+def test_the_product_is_that_of_the_rounded_numbers(rows):
+    torch.manual_seed(rows)
+    x, weight, bias = torch.randn(rows, 48) * torch.rand(rows, 1) * 100, torch.randn(70, 48), torch.randn(70)
+    x[-1], weight[0] = 0, 0
+
+    def rounded(matrix, levels):
+        step = matrix.abs().amax(1, keepdim=True).clamp(min=1e-30) / levels
+        return (matrix / step).round() * step
+
+    expected = F.linear(rounded(x, 127), rounded(weight, weight_levels()), bias).relu()
+    found = QuantisedLinear(weight, bias, "relu")(x)
+    # A number at a tie may round the other way.
+    assert torch.isclose(found, expected, rtol=1e-4, atol=1e-3).all(1).float().mean() > 0.98
+
+
+def test_scores_stay_close_and_do_not_depend_on_the_batch(toy):
+    flags = f"{toy.flags()} --path {toy.model()} --source-contrast 0.3"
+    exact, rough = (generate(f"{flags} --score-reference {own}") for own in ("", "--int8"))
+    gaps = torch.tensor(
+        [a - b for n in exact for a, b in zip(exact[n][0].token_scores, rough[n][0].token_scores, strict=True)]
+    )
+    assert 0 < gaps.abs().nanmedian() < 0.02
+    assert_same(
+        generate(f"{flags} --int8 --batch-size 1 --max-len-b 9"), generate(f"{flags} --int8 --max-len-b 9"), 0.05
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "message"), [("lstm", "", "needs the fused backend"), ("pre-norm", "--bf16", "only one of")]
+)
+def test_what_cannot_run_in_8_bits_is_refused(toy, model, flags, message):
+    with pytest.raises(InputError, match=message):
+        generate(f"{toy.flags()} --path {toy.model(model)} --int8 {flags}")
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="the other tests cover this CPU")
+def test_a_cpu_without_avx512_multiplies_rightly():
+    program = """
+import torch
+from fairseq_ext.backends.fused.linear import Linear
+from fairseq_ext.backends.fused.quantised import QuantisedLinear
+x, weight = torch.rand(50, 256), torch.rand(90, 256)
+for kind, tolerance in ((Linear, 1e-5), (QuantisedLinear, 1e-2)):
+    torch.testing.assert_close(kind(weight)(x), x @ weight.T, rtol=tolerance, atol=0)
+print(torch.backends.cpu.get_cpu_capability())
+"""
+    older = {**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=older, text=True) == "AVX2\n"

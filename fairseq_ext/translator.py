@@ -24,9 +24,9 @@ logger = logging.getLogger(__name__)
 
 COMFORTABLE_TOKENS = 128  # models that learnt from sentences drop parts of longer input
 LENGTH_RATIO = 2  # a translation may be this many times as long as its source
-BATCH_SENTENCES = {"cpu": 32, "cuda": 256}
+BATCH_SENTENCES = {"cpu": 32, "workers": 128, "cuda": 256}  # workers split a batch as suits the model
 TOKENS_PER_SENTENCE = 64  # longer sentences make smaller batches
-BATCHES_PER_BUFFER = 16  # for each worker
+BATCHES_PER_BUFFER = 8  # for each worker
 BUFFER_CHARACTERS = 4 * LONGEST_LINE
 NO_PLACE_IN_TEXT = ("nbest", "print_alignment", "constraints", "replace_unk", "results_path", "input")
 
@@ -75,7 +75,7 @@ class Translator:
         self._longest = min(decoder.source_room(direction), target_room // LENGTH_RATIO)
         if self._longest < 1:
             raise InputError("the prompt leaves no room for a source: use fewer examples")
-        device = decoder.cast.members[0].backend.device.type
+        device = "workers" if self.workers.count > 1 else decoder.cast.members[0].backend.device.type
         self._batch_size = dataset.batch_size or (dataset.max_tokens or BATCH_SENTENCES[device])
         self._batch_tokens = dataset.max_tokens or self._batch_size * TOKENS_PER_SENTENCE
         default_buffer = max(self._batch_size, 32) * BATCHES_PER_BUFFER * self.workers.count

@@ -21,10 +21,9 @@ def perform(flags):
     def submit(cluster, job):
         ran.append(job.marker.parents[1].stem)
         job.marker.parent.mkdir(parents=True, exist_ok=True)
-        outcome = job()
+        job()
         close_boards()
-        paths = SimpleNamespace(result_pickle=job.marker.parent, stdout="the log")
-        return SimpleNamespace(done=lambda: True, result=lambda: outcome, paths=paths)
+        return SimpleNamespace(done=lambda: True, paths=SimpleNamespace(stdout="the log"))
 
     with mock.patch.object(Cluster, "_submit", submit):
         return ext(flags), ran

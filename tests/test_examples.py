@@ -55,3 +55,15 @@ def test_multiway_table(toy, recipe):
     rows = [line.split(" | ") for line in table.splitlines()[2:]]
     assert [row[0] for row in rows] == ["| en-de"] * 6 + ["| de-en"] * 6
     assert all(len(row) == 6 for row in rows) and float(rows[0][2]) > 10
+
+
+@pytest.mark.parametrize("name", ["self_train.sh", "cycle.sh"])
+def test_the_loops(toy, hub, recipe, tmp_path, name):
+    """As dry runs, which check all input and flags. Other tests run such stages."""
+    (tmp_path / "text").mkdir()
+    for split in ("train", "valid", "test"):
+        for language, own in (("en", "en"), ("de", "de"), ("fr", "fr"), ("cs", "fr")):
+            (tmp_path / f"text/{split}.{language}").write_text("\n".join(toy.lines(own, split)) + "\n")
+    own = [f"model={hub('llama')[0]}"] if name == "cycle.sh" else []
+    script = recipe(name, *own, "--dry-run", DATA=str(tmp_path), PAIRS="100")
+    assert script.count("\nfairseq-train ") == (3 if own else 2 + 2 * 3)

@@ -32,6 +32,7 @@ COMMANDS = {
     "score": (f"{SCORE} --html file --hard-subset folder", "fairseq_ext.cli.score.format_page"),
     "tune": ("tune --path {model} --src text.en --ref text.de --budget 0.01", "fairseq_ext.pipelines.tuning.score"),
     "show": (f"show {STORE}", "fairseq_ext.soft_targets.Store.verify"),
+    "filter": ("filter {store} --path {model} -o folder", "fairseq_ext.soft_targets.writer.StoreWriter.add"),
     "import": ("import {hub} -o folder", "torch.save"),
     "export": ("export {imported} -o folder", "pathlib.Path.replace"),
 }
@@ -42,9 +43,16 @@ def imported(hub, tmp_path_factory):
     return ext(f"import {hub('t5')[0]} -o {tmp_path_factory.mktemp('imported')}").strip()
 
 
+@pytest.fixture(scope="module")
+def store(toy, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+    generate(f"{toy.flags()} --path {toy.model()} --score-reference --save-soft-targets {folder}")
+    return folder
+
+
 @pytest.fixture
-def command(toy, hub, imported):
-    return lambda name: COMMANDS[name][0].format(model=toy.model(), hub=hub("t5")[0], imported=imported)
+def command(toy, hub, imported, store):
+    return lambda name: COMMANDS[name][0].format(model=toy.model(), hub=hub("t5")[0], imported=imported, store=store)
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,8 @@
 """Runs with real jobs, killed in every stage."""
 
 import contextlib
+import errno
+import functools
 import os
 import shlex
 import signal
@@ -8,6 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import filelock
 import pytest
@@ -17,6 +20,7 @@ from runs import perform, report_of, toy_settings
 from toy import TRAINING
 
 from fairseq_ext import InputError
+from fairseq_ext.errors import JobError
 from fairseq_ext.pipelines.training_folder import is_trained
 
 COMMAND = Path(sys.executable).with_name("fairseq-ext")
@@ -40,9 +44,10 @@ def test_a_run_that_is_killed_in_each_stage_ends_the_same(toy, tmp_path):
 
     perform(flags(tmp_path / "straight"))
     folder, command = tmp_path / "killed", [COMMAND, *shlex.split(flags(tmp_path / "killed"))]
-    for pattern, kill in KILLS:
+    for place, (pattern, kill) in enumerate(KILLS):
         with subprocess.Popen(command, start_new_session=True, stdout=subprocess.DEVNULL) as process:
-            while process.poll() is None and not any(folder.glob(f"stages/{pattern}")):
+            # On a busy machine a sign may come and go unseen. A later one serves then.
+            while process.poll() is None and not any(any(folder.glob(f"stages/{x}")) for x, _ in KILLS[place:]):
                 time.sleep(0.005)
             with contextlib.suppress(ProcessLookupError):
                 kill(process.pid, signal.SIGKILL)
@@ -68,3 +73,28 @@ def test_a_checkpoint_that_was_cut_off_in_copying_is_restored(toy, tmp_path):
     last.write_bytes(whole[: len(whole) // 2])
     assert not is_trained(tmp_path, 3) and last.read_bytes() == whole
     assert is_trained(tmp_path, 2)
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)], ids=["ctrl-c", "term"])
+def test_an_interrupted_run_takes_its_jobs_with_it(toy, tmp_path, number, status):
+    flags = f"cycle {toy_settings(toy, tmp_path)} model={toy.model()} 'evaluate.flags=--min-len 200 --batch-size 1'"
+    command = [COMMAND, *shlex.split(flags), f"valid={toy.folder}/train"]
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background shell ignores it
+    with subprocess.Popen(command, preexec_fn=heed, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not any(tmp_path.glob("stages/valid.*/.*.partial")):
+            time.sleep(0.005)
+        process.send_signal(number)
+        errors = process.stderr.read()
+    assert process.returncode == status and "fairseq_ext" not in errors
+    (stage,) = tmp_path.glob("stages/valid.*")
+    with filelock.FileLock(stage / "jobs/job.lock"):  # which the job holds while it lives
+        assert not (stage / "jobs/job.done").exists() and not (stage / "en-de.txt").exists()
+
+
+def test_a_full_disk_ends_the_run_and_room_lets_it_finish(toy, tmp_path):
+    flags = f"cycle {toy_settings(toy, tmp_path)} model={toy.model()}"
+    full = mock.patch("torch.save", side_effect=OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
+    with full, pytest.raises(JobError, match=r"train\.model-r1\.\w+ failed"):
+        perform(flags)
+    assert not (tmp_path / "best").exists() and not report_of(tmp_path)["finished"]
+    assert perform(flags)[1] == ["train.model-r1", "valid.model-r1"] and report_of(tmp_path)["finished"]

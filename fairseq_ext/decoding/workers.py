@@ -25,7 +25,8 @@ from fairseq_ext.decoding.decoder import Batch, Decoder
 from fairseq_ext.errors import ModelError
 
 SMALL_MODEL = 200_000_000  # parameters; a larger model keeps threads busy, and its caches are large
-PIECE_SENTENCES = 48  # larger batches are no faster on one core
+PIECE_SENTENCES = 48, 128  # the fewest and the most that a worker takes at once, if a batch has more
+PIECE_LOGITS = 5_000_000  # more in one step are no faster, since they leave the cache
 THREADED_SENTENCES = 128  # nor are these on several, and their logits take gigabytes
 FEWEST_PIECES = 4  # fewer do not repay starting the workers
 
@@ -52,17 +53,22 @@ class Workers:
         self._pool: ProcessPoolExecutor | None = None
 
     def run(self, batches: Sequence[Batch]) -> list[Results]:
-        count = sum(math.ceil(len(batch.sources) / PIECE_SENTENCES) for batch in batches)
+        count = sum(math.ceil(len(batch.sources) / PIECE_SENTENCES[0]) for batch in batches)
         # Workers that are running have warm caches, and this process has not.
         in_pool = self.count > 1 and (count >= FEWEST_PIECES or self._pool is not None)
         on_cpu = self.decoder.cast.members[0].backend.device.type == "cpu"
-        most = PIECE_SENTENCES if in_pool else THREADED_SENTENCES if on_cpu else sys.maxsize
+        most = self._piece_size(batches) if in_pool else THREADED_SENTENCES if on_cpu else sys.maxsize
         pieces = [batch.split(most) for batch in batches]
         jobs = [piece for parts in pieces for piece in parts]
         done = iter(
             self._run_in_pool(jobs) if in_pool else self._counted(_run_within_memory(self.decoder, job) for job in jobs)
         )
         return [[found for _ in parts for found in next(done)] for parts in pieces]
+
+    def _piece_size(self, batches: Sequence[Batch]) -> int:
+        share = sum(len(batch.sources) for batch in batches) // (FEWEST_PIECES * self.count)
+        fitting = PIECE_LOGITS // (self.decoder.options.beam_size * self.decoder.vocabulary_size)
+        return max(PIECE_SENTENCES[0], min(share, fitting, PIECE_SENTENCES[1]))
 
     def _counted(self, results: Iterable[Results]) -> Iterator[Results]:
         for found in results:

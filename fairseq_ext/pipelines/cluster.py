@@ -1,6 +1,7 @@
 """Runs jobs through submitit, on this machine's cores or GPUs or on SLURM, and waits for them."""
 
 import os
+import subprocess
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,13 +10,14 @@ from typing import Any
 
 import submitit
 import torch
-from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
+from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from fairseq_ext.errors import InputError, JobError
 from fairseq_ext.pipelines.jobs import Job
 from fairseq_ext.pipelines.settings import Jobs
 
-POLL_SECONDS = {"local": 0.05, "slurm": 2.0}
+POLL_SECONDS = {"local": 0.05, "slurm": 5.0}
+SHARED_FILES_SECONDS = 30  # until a file that another machine wrote shows here
 LOCAL_MINUTES = 365 * 24 * 60  # submitit needs a limit
 SLURM_DEFAULTS = {"time": 24 * 60, "cpus_per_task": 4}
 
@@ -45,14 +47,23 @@ class Cluster:
             while waiting or running:
                 for slot in sorted({*range(len(slots))} - {*running})[: len(waiting)]:
                     job = replace(waiting.pop(0), **slots[slot])
+                    job.complaint.unlink(missing_ok=True)
                     running[slot] = job, self._submit(job)
-                for slot in [slot for slot, (_, handle) in running.items() if handle.done()]:
-                    _check_outcome(*running.pop(slot))
+                time.sleep(POLL_SECONDS[self.settings.cluster])
+                has_ended = self._ended()
+                for slot in [slot for slot, (_, handle) in running.items() if has_ended(handle)]:
+                    _check_outcome(*running.pop(slot), 0 if self.local else SHARED_FILES_SECONDS)
                 on_wait()
-                time.sleep(POLL_SECONDS[self.settings.cluster] if running else 0)
         finally:
             for _, handle in running.values():
                 handle.cancel(check=False)
+
+    def _ended(self) -> Callable[[Any], bool]:
+        if self.local:
+            return lambda handle: handle.done()
+        # submitit asks sacct, and would wait for ever for a killed job on a cluster without accounting.
+        queue = subprocess.run(["squeue", "--me", "--noheader", "--format=%i"], capture_output=True, text=True)
+        return lambda handle: not queue.returncode and handle.job_id not in queue.stdout.split()
 
     def _slots(self, jobs: int) -> list[dict[str, Any]]:
         """What each of the jobs that run at one time may use."""
@@ -81,15 +92,11 @@ class Cluster:
         return executor
 
 
-def _check_outcome(job: Job, handle: Any) -> None:
-    if job.marker.exists():
-        return
-    reason = "it was killed. If memory ran out, lower jobs.parallel or train.max_tokens"
-    if handle.paths.result_pickle.exists():
-        try:
-            reason = handle.result()
-        except (FailedJobError, UncompletedJobError):
-            reason = handle._get_outcome_and_result()[1].strip().splitlines()[-1]
-        if reason is None:  # a shared file system may show the marker late
-            return
-    raise JobError(f"{job.marker.parents[1].name} failed: {reason}\nIts log is {handle.paths.stdout}")
+def _check_outcome(job: Job, handle: Any, patience: float) -> None:
+    deadline = time.monotonic() + patience
+    while not (job.marker.exists() or job.complaint.exists()) and time.monotonic() < deadline:
+        time.sleep(1)
+    if not job.marker.exists():
+        killed = "it was killed or cancelled. If memory ran out, lower jobs.parallel or train.max_tokens"
+        reason = job.complaint.read_text("utf-8") if job.complaint.exists() else killed
+        raise JobError(f"{job.marker.parents[1].name} failed: {reason}\nIts log is {handle.paths.stdout}")

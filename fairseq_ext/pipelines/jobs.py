@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,21 +27,25 @@ class Job(Checkpointable):  # SLURM requeues it after a preemption or a time-out
     threads: int | None = None
     gpus: str | None = None
 
-    def __call__(self) -> str | None:
-        """What was wrong with the input, if anything."""
+    @property
+    def complaint(self) -> Path:
+        """Says why the job failed."""
+        return self.marker.with_suffix(".error")
+
+    def __call__(self) -> None:
         if self.gpus is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = self.gpus
         # A job outlives a run that is killed. Its successor waits here, and then has nothing to do.
         with FileLock(self.marker.with_suffix(".lock")):
-            if not self.marker.exists():
-                try:
-                    self._work()
-                except (ExtError, OSError) as error:
-                    return str(error)
-                except SystemExit as stop:
-                    return f"a command ended with status {stop.code}"
+            if self.marker.exists():
+                return
+            try:
+                self._work()
+            except Exception as error:
+                traceback.print_exc()
+                self.complaint.write_text(str(error) if isinstance(error, ExtError) else repr(error), "utf-8")
+            else:
                 self.marker.touch()
-        return None
 
     def _work(self) -> None:
         import torch

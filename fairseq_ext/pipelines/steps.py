@@ -35,7 +35,7 @@ SAVING_FLAGS = (
     *("--log-format=simple", "--log-interval=10"),
 )
 WARM_UP_SHARE = 0.06
-BATCH_SENTENCES = {False: 48, True: 256}  # by whether there is a GPU
+BATCH_SENTENCES = {False: 64, True: 256}  # by whether there is a GPU
 
 Parallel = Mapping[Direction, str]  # each direction's prefix
 

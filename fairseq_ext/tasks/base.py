@@ -27,7 +27,7 @@ from fairseq_ext.errors import InputError, print_without_traceback
 from fairseq_ext.models import inherited
 from fairseq_ext.tasks.assembly import assemble_generator
 from fairseq_ext.tasks.command import Command, check_generation_flags
-from fairseq_ext.tasks.dictionaries import check_dictionaries
+from fairseq_ext.tasks.dictionaries import QuickDictionary, check_dictionaries
 from fairseq_ext.tasks.generator import Generator
 from fairseq_ext.tasks.lookahead import LookAhead
 from fairseq_ext.tasks.pair_dataset import PairDataset
@@ -140,7 +140,7 @@ class ExtTask(FairseqTask):
 
     @classmethod
     def load_dictionary(cls, filename: str) -> Any:
-        return super().load_dictionary(cls.dictionary_file(filename))
+        return QuickDictionary.load(cls.dictionary_file(filename))
 
     @classmethod
     def stock_config(cls, cfg: Any) -> Any:

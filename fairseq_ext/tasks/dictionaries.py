@@ -1,14 +1,23 @@
-"""Checks that checkpoints were trained with the dictionaries that they are about to be run with."""
+"""The tasks' dictionaries, and checks that checkpoints were trained with them."""
 
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from fairseq import utils
 from fairseq.data import Dictionary
+from torch import Tensor
 
 from fairseq_ext.compat.checkpoints import Checkpoint, fingerprint
 from fairseq_ext.errors import InputError
+
+
+class QuickDictionary(Dictionary):
+    def string(self, tensor: Any, *args: Any, **kwargs: Any) -> str:
+        """fairseq reads a tensor token by token, and on a GPU waits for each."""
+        is_sentence = isinstance(tensor, Tensor) and tensor.dim() == 1
+        return super().string(tensor.tolist() if is_sentence else tensor, *args, **kwargs)
 
 
 def check_dictionaries(

@@ -1,0 +1,62 @@
+"""How much of the machine's best rate of matrix products a warm decoder uses. One core, so that both are steady."""
+
+import logging
+import re
+import time
+from unittest import mock
+
+import torch
+
+from benchmarks.speed import CPU
+from fairseq_ext import Translator
+from fairseq_ext.backends.fused.linear import Linear
+from fairseq_ext.backends.fused.quantised import QuantisedLinear
+
+WORKS = "(small|small, three members|base|base, batch 1|base, int8|t5-small)$"
+SENTENCES = 256  # of the small models; an eighth of that for the others
+
+
+def best_rate(kind: type[Linear]) -> float:
+    product, x, times = kind(torch.randn(1024, 2048)), torch.randn(160, 2048), []
+    for _ in range(50):
+        start = time.perf_counter()
+        product(x)
+        times.append(time.perf_counter() - start)
+    return 2 * x.numel() * 1024 / min(times)
+
+
+def operations(translator: Translator, lines: list[str]) -> int:
+    multiply, counts = Linear.__call__, []
+
+    def counting(product: Linear, x: torch.Tensor) -> torch.Tensor:
+        y = multiply(product, x)
+        counts.append(2 * x.numel() * y.size(1))
+        return y
+
+    with mock.patch.object(Linear, "__call__", counting):
+        translator.translate(lines)
+    return sum(counts)
+
+
+def main() -> None:
+    logging.disable(logging.INFO)
+    torch.set_num_threads(1)
+    print("| work | GFLOP a sentence | GFLOP/s | the limit | share |\n|---|---|---|---|---|")
+    for work in (work for work in CPU if re.match(WORKS, work.name)):
+        subject, int8 = work.subject(), "--int8" in work.flags
+        own = {"data": subject.task and subject.folder, "min_len": subject.length, "max_len_b": subject.length}
+        translator = Translator(
+            subject.paths, *subject.pair, batch_size=work.batch, int8=int8, sentencepiece_model=subject.pieces, **own
+        )
+        lines = subject.lines()[: 4 if work.batch == 1 else SENTENCES if subject.pieces else SENTENCES // 8]
+        count, start = operations(translator, lines), time.perf_counter()
+        translator.translate(lines)
+        rate, limit = count / (time.perf_counter() - start), best_rate(QuantisedLinear if int8 else Linear)
+        print(
+            f"| {work.name} | {count / len(lines) / 1e9:.2f} | {rate / 1e9:.0f} | {limit / 1e9:.0f} | {rate / limit:.0%} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

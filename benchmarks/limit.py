@@ -52,10 +52,8 @@ def main() -> None:
         count, start = operations(translator, lines), time.perf_counter()
         translator.translate(lines)
         rate, limit = count / (time.perf_counter() - start), best_rate(QuantisedLinear if int8 else Linear)
-        print(
-            f"| {work.name} | {count / len(lines) / 1e9:.2f} | {rate / 1e9:.0f} | {limit / 1e9:.0f} | {rate / limit:.0%} |",
-            flush=True,
-        )
+        cells = f"{count / len(lines) / 1e9:.2f} | {rate / 1e9:.0f} | {limit / 1e9:.0f} | {rate / limit:.0%}"
+        print(f"| {work.name} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,5 +6,3 @@ promote_worse: true
 label:
   flags: --beam 1
   filter: false
-train:
-  keep_examples: true

@@ -68,7 +68,8 @@ def test_a_model_that_cannot_translate_stops_early(hub, tmp_path):
         perform(flags)
     assert not list(tmp_path.glob("run/stages/label*"))
 
-    perform(f"{flags} evaluate.least_chrf=0 label.filter=false rounds=1 train.updates=2 student={hub('qwen3')[0]}")
+    flags += " evaluate.least_chrf=0 label.filter=false rounds=1 train.updates=2 train.keep_examples=false"
+    perform(f"{flags} student={hub('qwen3')[0]}")
     paths = [stage(tmp_path / "run", "import.model") / "model/model.pt", *tmp_path.glob("run/stages/train.*/*.pt")]
     recipes = [read_checkpoint(str(path))["task_state"]["fairseq_ext"]["hub"] for path in paths]
     assert [(len(each["prompt"]["examples"]), bool(each["lora"])) for each in recipes] == [(1, False), *[(0, True)] * 2]

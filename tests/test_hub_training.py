@@ -84,6 +84,15 @@ def test_training_resumes_and_exports(hub, train, family, lora, tmp_path):
         assert scored[0][0].token_scores[:-1] == pytest.approx(p[range(len(tokens)), tokens].log().tolist(), abs=1e-3)
 
 
+def test_a_prefix_that_is_read_once_trains_the_same(train, tmp_path, monkeypatch):
+    (tmp_path / "examples").write_text(f"{ENGLISH[0]}\t{GERMAN[0]}\n")
+    flags = f"--max-update 3 --lora-rank 2 --optimizer sgd --prompt-examples {tmp_path}/examples"
+    once, _ = train("llama", flags)
+    monkeypatch.setattr("fairseq_ext.models.hub.has_whole_attention", lambda config: False)
+    each, _ = train("llama", flags, "each")
+    torch.testing.assert_close(*(read_checkpoint(str(path))["model"] for path in (once, each)))
+
+
 def test_adapters_share_their_base(hub, train):
     paths = [train("llama", f"--max-update 1 --lora-rank 2 --seed {seed}", str(seed))[0] for seed in (1, 2)]
     first, second = (member.backend for member in Translator(paths, "en", "de").workers.decoder.cast.members)

@@ -15,14 +15,14 @@ class SharedPrefix(Generic[State]):
 
     def of(self, prompts: Sequence[Tokens]) -> tuple[int, State | None]:
         """How many tokens need no computing, and a state that begins with theirs. Each prompt keeps one."""
-        shared = _common([prompt[:-1] for prompt in prompts])
+        shared = common_start([prompt[:-1] for prompt in prompts])
         if not shared:
             return 0, None
-        if self._kept is None or 2 * len(_common([self._kept[0], shared])) < len(shared):
+        if self._kept is None or 2 * len(common_start([self._kept[0], shared])) < len(shared):
             self._kept = shared, self._compute(shared)
-        return len(_common([self._kept[0], shared])), self._kept[1]
+        return len(common_start([self._kept[0], shared])), self._kept[1]
 
 
-def _common(rows: Sequence[Tokens]) -> Tokens:
+def common_start(rows: Sequence[Tokens]) -> Tokens:
     first, last = min(rows), max(rows)  # what these two share, all that sort between them share
     return first[: next((place for place, token in enumerate(first) if token != last[place]), len(first))]

@@ -9,6 +9,8 @@ from fairseq.models import BaseFairseqModel, register_model
 from torch import Tensor
 
 from fairseq_ext.backends.base import left_padded, pad_rows
+from fairseq_ext.backends.fused.from_hub import has_whole_attention
+from fairseq_ext.backends.prefix import common_start
 from fairseq_ext.errors import InputError
 from fairseq_ext.text.layouts import Direction, Layout, ModelInput, strip
 
@@ -33,6 +35,8 @@ class HubModel(BaseFairseqModel):
         self.network, self.recipe, self.layouts, self.direction = network, recipe, layouts, direction
         self.pad, self.eos, self.words = dictionary.pad(), dictionary.eos(), len(dictionary)
         self.limits = limits
+        # Padding then stands between a prefix and the rest, which a window or a recurrent state would notice.
+        self.shares_prefix = has_whole_attention(network.config)
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "HubModel":
@@ -66,13 +70,20 @@ class HubModel(BaseFairseqModel):
         ).logits
 
     def _run_prompted(self, inputs: Sequence[ModelInput], written: Tensor) -> Tensor:
+        prompts = [framed.source + framed.start for framed in inputs]
+        shared = common_start([prompt[:-1] for prompt in prompts]) if self.shares_prefix else ()
         # The prompts end in one column, so the translations' logits are the last ones.
-        tokens, mask, positions = left_padded([framed.source + framed.start for framed in inputs], written)
+        tokens, mask, positions = left_padded([prompt[len(shared) :] for prompt in prompts], written)
+        cache = None
+        if shared:  # examples are most of a prompt, and a batch needs to read them only once
+            cache = self.network.get_decoder()(input_ids=tokens.new_tensor([shared]), use_cache=True).cache
+            cache.batch_repeat_interleave(len(tokens))
         return self.network(
             input_ids=tokens,
-            attention_mask=mask,
-            position_ids=positions,
-            use_cache=False,
+            attention_mask=torch.nn.functional.pad(mask, (len(shared), 0), value=1),
+            position_ids=positions + len(shared),
+            cache=cache,
+            use_cache=bool(shared),
             logits_to_keep=written.size(1) + 1,
         ).logits
 

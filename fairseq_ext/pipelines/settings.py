@@ -40,7 +40,7 @@ class Training(Optimising):
     soft: bool = True
     denoise: bool = False
     parallel_copies: int = 2
-    keep_examples: bool = False  # in a prompted student's prompt
+    keep_examples: bool = True  # in a prompted student's prompt
 
 
 @dataclass

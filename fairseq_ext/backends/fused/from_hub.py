@@ -27,6 +27,11 @@ LLAMA_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")  # the others change with the length
 
 
+def has_whole_attention(config: Any) -> bool:
+    """A language model in which every token is known to attend to all earlier ones."""
+    return config.model_type in LLAMA_TYPES and not getattr(config, "sliding_window", None)
+
+
 def obstacle(network: Any) -> str | None:
     """Why the model cannot be fused, if it cannot."""
     config = network.config
@@ -34,7 +39,7 @@ def obstacle(network: Any) -> str | None:
         return f"it is a {config.model_type}"
     if _activation(config) not in ACTIVATIONS:
         return "of its activation function"
-    if config.model_type in LLAMA_TYPES and getattr(config, "sliding_window", None):
+    if config.model_type in LLAMA_TYPES and not has_whole_attention(config):
         return "its attention has a sliding window"
     if config.model_type in LLAMA_TYPES and network.model.rotary_emb.rope_type not in FIXED_ROTATIONS:
         return "its rotations change with the length"

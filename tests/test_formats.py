@@ -1,4 +1,4 @@
-"""Checkpoints and hub dictionaries that earlier releases wrote still open. test_store.py has the store."""
+"""Checkpoints, hub dictionaries and runs that earlier releases wrote still open. test_store.py has the store."""
 
 import shutil
 from pathlib import Path
@@ -7,6 +7,7 @@ import pytest
 import torch
 from commands import ext, interactive
 from hub_cache import go_offline, put_in_cache
+from runs import perform, report_of
 
 from fairseq_ext import InputError, Translator
 from fairseq_ext.compat.checkpoints import read_checkpoint
@@ -58,3 +59,15 @@ def test_newer_formats_are_refused_by_name(tmp_path):
     (tmp_path / "dict.txt").write_text((HUB / "imported/dict.txt").read_text().replace('sion": 1,', 'sion": 99,'))
     with pytest.raises(InputError, match=r"dict\.txt was written by a newer fairseq-ext"):
         HubDictionary.load(str(tmp_path / "dict.txt"))
+
+
+def test_a_run_of_format_1_opens_and_goes_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(CHECKPOINT.parent, tmp_path / "formats", symlinks=True) / "run-1")
+    stored = {path: path.read_bytes() for path in Path("run/stages").rglob("*") if path.is_file()}
+    assert Translator("run/best/model.pt").translate("b a") == "y x"
+    perform("cycle cycle.yaml rounds=2 patience=null")
+    assert report_of(Path("run"))["curves"] == {"en-de": {"model": [100, 100, 100]}}
+    assert stored == {path: path.read_bytes() for path in stored}
+    Path("run/run.json").write_text('{"version": 99, "command": "cycle"}')
+    with pytest.raises(InputError, match="run was written by a newer fairseq-ext"):
+        perform("cycle cycle.yaml")

@@ -11,6 +11,7 @@ from commands import ext, generate, run, weights
 from runs import perform, report_of, stage, toy_settings
 from sacrebleu.significance import PairedTest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from text_forms import FORMS
 from tiny_hub import ENGLISH, GERMAN
 from toy import sentences, transformer, write
 
@@ -18,6 +19,7 @@ from fairseq_ext import InputError, Translator
 from fairseq_ext.compat.checkpoints import read_checkpoint
 from fairseq_ext.errors import JobError
 from fairseq_ext.evaluation.significance import chrf_statistics, paired_p_value
+from fairseq_ext.pipelines.settings import SelfTrainSettings, read_settings
 from fairseq_ext.soft_targets import Store
 
 
@@ -173,3 +175,24 @@ def test_the_paired_test_is_sacrebleus(seed):
     before, after = chrf_statistics(one, references), chrf_statistics(other, references)
     assert paired_p_value([before], [after]) == pytest.approx(results["chrF2"][1].p_value, abs=2e-3)
     assert paired_p_value([before, after], [after, before]) == 1
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_settings_as_people_save_them(tmp_path, form):
+    text = "folder: café\nsource_lang: en\ntarget_lang: 'no'\nmono: ${folder}/text\nmembers: [a.pt]\n"
+    (tmp_path / "my settings.yaml").write_bytes(FORMS[form](text).encode())
+    settings = read_settings(SelfTrainSettings, [str(tmp_path / "my settings.yaml"), "label.flags=--beam 3 #"])
+    assert (settings.pair, settings.mono, settings.label.flags) == (("en", "no"), "café/text", "--beam 3 #")
+
+
+def test_settings_that_cannot_be_read(tmp_path):
+    for content, message in (
+        (b"rounds: 1\nmono: caf\xe9", "line 2: the text is not UTF-8"),
+        (b"- 1", "must hold settings"),
+    ):
+        (tmp_path / "bad.yaml").write_bytes(content)
+        with pytest.raises(InputError, match=message):
+            read_settings(SelfTrainSettings, [str(tmp_path / "bad.yaml")])
+    (tmp_path / "bad.yaml").write_text("{folder: a, source_lang: no, target_lang: en, mono: a, members: [a.pt]}")
+    with pytest.raises(InputError, match="write Norwegian as 'no'"):
+        read_settings(SelfTrainSettings, [str(tmp_path / "bad.yaml")])

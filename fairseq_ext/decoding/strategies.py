@@ -115,7 +115,7 @@ def choose_strategy(
 ) -> BeamStrategy:
     """The strategy for one batch, from the one that fairseq would use."""
     if constraints is not None and not getattr(stock, "supports_constraints", False):
-        raise InputError("--constraints cannot be combined with sampling, diverse search or --match-source-len")
+        raise InputError("a batch has constraints, and the generator was built without --constraints")
     # Matching the source's length is a pair of length limits, which the search applies itself.
     if stock is None or type(stock) in (search.BeamSearch, search.LengthConstrainedBeamSearch):
         return BeamStrategy()

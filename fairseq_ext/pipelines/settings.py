@@ -1,10 +1,10 @@
 """The settings of `self-train` and `cycle`: YAML files and overrides, and the checks that need no model."""
 
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Optional, TypeVar
 
 import yaml
@@ -14,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import check_range
 from fairseq_ext.text.layouts import Direction
+from fairseq_ext.text.lines import read_lines
 
 PAIRS = ("backward", "forward", "both")
 
@@ -210,13 +211,7 @@ def _override(text: str) -> DictConfig:
 
 
 def _file(path: str) -> DictConfig:
-    try:
-        config = OmegaConf.create(Path(path).read_text("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: the text is not UTF-8") from None
+    config = OmegaConf.create("\n".join(re.sub(r"\s", " ", line) for line in read_lines(path, indented=True)))
     if not isinstance(config, DictConfig):
         raise InputError(f"{path} must hold settings, such as 'rounds: 3'")
     return config

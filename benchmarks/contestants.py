@@ -1,6 +1,5 @@
 """Runs one piece of work as a whole command, by us or by a peer, and watches its time and memory."""
 
-import contextlib
 import json
 import os
 import re
@@ -10,9 +9,9 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
-import psutil
 from commands import best, parse
 
 from benchmarks import BIN, ROOT
@@ -59,11 +58,11 @@ def perform(contestant: str, work: Work, setting: dict) -> Outcome:
     flags = [flag.replace("FOLDER", str(subject.folder)) for flag in flags]
     if contestant == "translate":
         files = [f"--path={':'.join(subject.paths)}", "-i", subject.folder / "source.txt", "--quiet"]
-        printed, *watched = watch([BIN / "fairseq-ext", "translate", *files, "-s", "en", "-t", "de", *flags])
+        printed, _, *watched = watch([BIN / "fairseq-ext", "translate", *files, "-s", "en", "-t", "de", *flags])
         return Outcome(None, *watched, printed.splitlines())
     arguments = {**vars(subject), "flags": flags, "batch": work.batch, "alone": work.batch == 1, "setting": setting}
     arguments.update(model=subject.converted() if contestant == "ctranslate2" else None)
-    printed, *watched = watch(
+    printed, _, *watched = watch(
         [sys.executable, "-m", "benchmarks.programs", contestant, json.dumps(arguments, default=str)]
     )
     result = json.loads(printed.splitlines()[-1])
@@ -76,37 +75,31 @@ def _fairseq(command: str, subject: Subject, flags: list[str], batch: int, *, st
     flags += ["--post-process=sentencepiece"] if subject.pieces else []
     if command == "interactive":
         flags += [f"--input={subject.folder}/test.en", f"--buffer-size={batch if batch == 1 else 16 * batch}"]
-    printed, *watched = watch([BIN / f"fairseq-{command}", subject.folder, *flags])
+    printed, log, *watched = watch([BIN / f"fairseq-{command}", subject.folder, *flags])
     output = best(parse(printed))
     rate, seconds = (
-        re.findall(pattern, printed) for pattern in (r"([\d.]+) sentences/s", r"translation time: ([\d.]+)")
+        re.findall(pattern, printed + log) for pattern in (r"([\d.]+) sentences/s", r"translation time: ([\d.]+)")
     )
     return Outcome(len(output) / float(rate[-1]) if rate else float(seconds[-1]), *watched, output)
 
 
-def watch(command: list) -> tuple[str, float, int]:
-    """Its output, its seconds, and the peak memory of all its processes, with shared pages counted once."""
+def watch(command: list) -> tuple[str, str, float, int]:
+    """Its output, its log, its seconds, and the peak memory of all its processes."""
     with tempfile.TemporaryFile("w+") as printed, tempfile.TemporaryFile("w+") as log:
-        start, peak = time.perf_counter(), 0
-        process = psutil.Popen(list(map(str, command)), stdout=printed, stderr=log, cwd=ROOT)
-        while True:
-            with contextlib.suppress(psutil.Error):
-                peak = max(peak, _memory(process))
-            with contextlib.suppress(psutil.TimeoutExpired):
-                status = process.wait(0.2)
-                break
+        before = peak = _memory()
+        start = time.perf_counter()
+        with subprocess.Popen(list(map(str, command)), stdout=printed, stderr=log, cwd=ROOT) as process:
+            while process.poll() is None:
+                peak = max(peak, _memory())
+                time.sleep(0.02)
         seconds = time.perf_counter() - start
         for file in (printed, log):
             file.seek(0)
-        if status:
+        if process.returncode:
             raise subprocess.SubprocessError(f"{command} failed:\n{log.read()[-2000:]}")
-        return printed.read(), seconds, peak
+        return printed.read(), log.read(), seconds, peak - before
 
 
-def _memory(process: psutil.Process) -> int:
-    """Without mapped files, such as libraries, which other programs share and the kernel can drop."""
-    total = 0
-    for each in (process, *process.children(recursive=True)):
-        with contextlib.suppress(OSError, TypeError), open(f"/proc/{each.pid}/smaps_rollup") as file:
-            total += 1024 * int(re.search(r"Pss_Anon: +(\d+)", file.read())[1])
-    return total
+def _memory() -> int:
+    """The whole machine's, which counts shared pages once and is cheap to read. Mapped files are left out."""
+    return 1024 * int(re.search(r"AnonPages: +(\d+)", Path("/proc/meminfo").read_text())[1])

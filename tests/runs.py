@@ -18,7 +18,7 @@ def perform(flags):
     """What the command printed, and the names of the stages whose jobs ran."""
     ran = []
 
-    def submit(cluster, job):
+    def submit(cluster, job, environment):
         ran.append(job.marker.parents[1].stem)
         job.marker.parent.mkdir(parents=True, exist_ok=True)
         job()

@@ -21,6 +21,8 @@ from toy import TRAINING
 
 from fairseq_ext import InputError
 from fairseq_ext.errors import JobError
+from fairseq_ext.pipelines.cluster import Cluster
+from fairseq_ext.pipelines.settings import Jobs
 from fairseq_ext.pipelines.training_folder import is_trained
 
 COMMAND = Path(sys.executable).with_name("fairseq-ext")
@@ -98,3 +100,10 @@ def test_a_full_disk_ends_the_run_and_room_lets_it_finish(toy, tmp_path):
         perform(flags)
     assert not (tmp_path / "best").exists() and not report_of(tmp_path)["finished"]
     assert perform(flags)[1] == ["train.model-r1", "valid.model-r1"] and report_of(tmp_path)["finished"]
+
+
+def test_local_jobs_share_out_the_gpus(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a,GPU-b,7,9,3")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 5)
+    slots = Cluster(Jobs(gpus=2))._slots(10)
+    assert [slot[-1] for slot in slots] == ["CUDA_VISIBLE_DEVICES=GPU-a,GPU-b", "CUDA_VISIBLE_DEVICES=7,9"]

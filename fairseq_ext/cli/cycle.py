@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fairseq_ext.cli.recipes import run_recipe
+from fairseq_ext.cli.procedures import run_procedure
 from fairseq_ext.pipelines.settings import CycleSettings
 
 
 def main(arguments: Sequence[str]) -> None:
-    run_recipe("cycle", CycleSettings, _build, arguments)
+    run_procedure("cycle", CycleSettings, _build, arguments)
 
 
 def _build(settings: CycleSettings) -> Any:

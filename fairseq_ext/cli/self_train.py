@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fairseq_ext.cli.recipes import run_recipe
+from fairseq_ext.cli.procedures import run_procedure
 from fairseq_ext.pipelines.settings import SelfTrainSettings
 
 
 def main(arguments: Sequence[str]) -> None:
-    run_recipe("self-train", SelfTrainSettings, _build, arguments)
+    run_procedure("self-train", SelfTrainSettings, _build, arguments)
 
 
 def _build(settings: SelfTrainSettings) -> Any:

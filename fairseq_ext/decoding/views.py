@@ -68,6 +68,7 @@ class ModelRows:
     def step(self, tokens: Tensor, parents: Tensor) -> None:
         if self.views > 1:
             tokens, parents = (x.repeat_interleave(self.views, dim=0) for x in (tokens, parents))
+        del self.logits  # so that the new ones take their place in memory, which the cache still holds
         self.logits = self.session.step(tokens, parents).unflatten(0, (-1, self.views))
 
     def keep(self, sentences: Tensor) -> None:

@@ -1,10 +1,11 @@
 """Runs jobs through submitit, on this machine's cores or GPUs or on SLURM, and waits for them."""
 
 import os
+import shlex
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +47,9 @@ class Cluster:
         try:
             while waiting or running:
                 for slot in sorted({*range(len(slots))} - {*running})[: len(waiting)]:
-                    job = replace(waiting.pop(0), **slots[slot])
+                    job = waiting.pop(0)
                     job.complaint.unlink(missing_ok=True)
-                    running[slot] = job, self._submit(job)
+                    running[slot] = job, self._submit(job, slots[slot])
                 time.sleep(POLL_SECONDS[self.settings.cluster])
                 has_ended = self._ended()
                 for slot in [slot for slot, (_, handle) in running.items() if has_ended(handle)]:
@@ -65,24 +66,25 @@ class Cluster:
         queue = subprocess.run(["squeue", "--me", "--noheader", "--format=%i"], capture_output=True, text=True)
         return lambda handle: not queue.returncode and handle.job_id not in queue.stdout.split()
 
-    def _slots(self, jobs: int) -> list[dict[str, Any]]:
-        """What each of the jobs that run at one time may use."""
+    def _slots(self, jobs: int) -> list[list[str]]:
+        """The environment of each job that runs at one time. It is set before Python starts, as CUDA needs."""
         if not self.local:
-            return [{}] * min(jobs, self.settings.parallel or jobs)
+            return [[]] * min(jobs, self.settings.parallel or jobs)
         groups = len(self.devices) // self.gpus if self.gpus else 1
         count = min(jobs, self.settings.parallel or (groups if self.gpus else self.cores))
         gpus = [self.devices[slot % groups * self.gpus :][: self.gpus] for slot in range(count)]
-        return [{"threads": max(self.cores // count, 1), "gpus": ",".join(own)} for own in gpus]
+        threads = [f"{library}_NUM_THREADS={max(self.cores // count, 1)}" for library in ("OMP", "MKL")]
+        return [[*threads, f"CUDA_VISIBLE_DEVICES={','.join(own)}"] for own in gpus]
 
-    def _submit(self, job: Job) -> Any:
+    def _submit(self, job: Job, environment: Sequence[str]) -> Any:
         try:
-            return self._executor(job.marker.parent, job.marker.parents[1].name).submit(job)
+            return self._executor(job.marker.parent, job.marker.parents[1].name, environment).submit(job)
         except (FailedJobError, FailedSubmissionError) as error:
             raise JobError(f"SLURM refused a job: {error}") from None
 
-    def _executor(self, folder: Path, name: str) -> Any:
+    def _executor(self, folder: Path, name: str, environment: Sequence[str] = ()) -> Any:
         if self.local:
-            executor: Any = submitit.LocalExecutor(folder)
+            executor: Any = submitit.LocalExecutor(folder, python=shlex.join(["env", *environment, sys.executable]))
             executor.update_parameters(timeout_min=LOCAL_MINUTES, stderr_to_stdout=True)
         else:
             executor = submitit.SlurmExecutor(folder)

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from fairseq_ext.pipelines.loop import Loop
-from fairseq_ext.pipelines.recipe import Recipe
+from fairseq_ext.pipelines.procedure import Procedure
 from fairseq_ext.pipelines.report import Comparison
 from fairseq_ext.pipelines.settings import CycleSettings
 from fairseq_ext.pipelines.steps import starting_model
 
 
-class Cycle(Recipe[CycleSettings]):
+class Cycle(Procedure[CycleSettings]):
     command = "cycle"
 
     def __init__(self, settings: CycleSettings) -> None:

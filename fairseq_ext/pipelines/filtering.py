@@ -11,7 +11,7 @@ from fairseq_ext.errors import InputError, ModelError
 from fairseq_ext.evaluation.faults import fault_of
 from fairseq_ext.evaluation.language_id import OffTargetDetector
 from fairseq_ext.soft_targets import Store
-from fairseq_ext.soft_targets.layout import Sentence
+from fairseq_ext.soft_targets.layout import SKIPPED
 from fairseq_ext.soft_targets.writer import StoreWriter
 from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.text.outputs import atomic_folder
@@ -19,7 +19,6 @@ from fairseq_ext.text.outputs import atomic_folder
 LENGTH_FACTOR = 2  # how far a translation's length may stray from what is usual for its source's
 LENGTH_SLACK = 5  # tokens, so that short sentences may stray further
 PIECE = 10_000  # sentences in memory at one time
-NOTHING = Sentence(*[np.empty(0)] * 5, 0.0)  # type: ignore[call-arg, arg-type]
 
 
 def filter_store(store: Store, task: ExtTask, output: str | Path, detached_below: float | None) -> Counter[str]:
@@ -35,7 +34,7 @@ def filter_store(store: Store, task: ExtTask, output: str | Path, detached_below
         writer = StoreWriter(folder, manifest, store.symbols())
         for start in range(0, len(store), PIECE):
             numbers = store.numbers[start : start + PIECE].tolist()
-            writer.add({number: NOTHING if number in reasons else store[number] for number in numbers})
+            writer.add({number: SKIPPED if number in reasons else store[number] for number in numbers})
     return dropped
 
 

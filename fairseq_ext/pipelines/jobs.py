@@ -1,7 +1,6 @@
 """A job: commands that run in one process, here or on a cluster. Running it again finishes it."""
 
 import importlib
-import os
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -24,8 +23,6 @@ class Job(Checkpointable):  # SLURM requeues it after a preemption or a time-out
     marker: Path  # exists once the job is done
     is_done: Callable[[], bool] = lambda: False  # the commands finished, but the job was killed before its marker
     tidy: Callable[[], object] = lambda: None
-    threads: int | None = None
-    gpus: str | None = None
 
     @property
     def complaint(self) -> Path:
@@ -33,8 +30,6 @@ class Job(Checkpointable):  # SLURM requeues it after a preemption or a time-out
         return self.marker.with_suffix(".error")
 
     def __call__(self) -> None:
-        if self.gpus is not None:
-            os.environ["CUDA_VISIBLE_DEVICES"] = self.gpus
         # A job outlives a run that is killed. Its successor waits here, and then has nothing to do.
         with FileLock(self.marker.with_suffix(".lock")):
             if self.marker.exists():
@@ -48,9 +43,6 @@ class Job(Checkpointable):  # SLURM requeues it after a preemption or a time-out
                 self.marker.touch()
 
     def _work(self) -> None:
-        import torch
-
-        torch.set_num_threads(self.threads or torch.get_num_threads())
         for command in () if self.is_done() else self.commands:
             execute(command)
         self.tidy()

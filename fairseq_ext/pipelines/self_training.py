@@ -8,14 +8,14 @@ from fairseq_ext.pipelines import texts
 from fairseq_ext.pipelines.families import Model, ScratchFamily
 from fairseq_ext.pipelines.judging import System
 from fairseq_ext.pipelines.loop import Course, Loop
-from fairseq_ext.pipelines.recipe import Recipe
+from fairseq_ext.pipelines.procedure import Procedure
 from fairseq_ext.pipelines.report import Comparison
 from fairseq_ext.pipelines.settings import SelfTrainSettings
 from fairseq_ext.pipelines.steps import Parallel, Steps, names_for, starting_model
 from fairseq_ext.text.layouts import Direction
 
 
-class SelfTraining(Recipe[SelfTrainSettings]):
+class SelfTraining(Procedure[SelfTrainSettings]):
     command = "self-train"
 
     def __init__(self, settings: SelfTrainSettings) -> None:
@@ -33,7 +33,7 @@ class SelfTraining(Recipe[SelfTrainSettings]):
         members = self.begin(self.starts) if settings.members else self._build()
         self.begin_judging(members)
         loop = self.main_loop(members, together)
-        loop.on_round = lambda: self._report_round(loop)
+        loop.on_round = lambda: self.report.add_round(loop, ensemble=len(members) > 1)
         loop.run(members)
         self.report.note_stop(loop)
         by_direction = {f"best.{'-'.join(each)}": loop.best(each) for each in settings.directions}
@@ -47,9 +47,6 @@ class SelfTraining(Recipe[SelfTrainSettings]):
             control.run(members)
             self.report.add_best_curve("control", control)
         self.report.conclude([row for each in settings.directions for row in _comparisons(loop, control, each)])
-
-    def _report_round(self, loop: Loop) -> None:
-        self.report.add_round(loop, ensemble=len(loop.courses) > 1)
 
     def _curriculum(self, language: str) -> Course:
         """The main pair and an auxiliary one, both ways, and what parallel text they have."""

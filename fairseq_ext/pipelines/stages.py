@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import filelock
 from tqdm import tqdm
@@ -47,8 +48,8 @@ class Stage:
     def done(self) -> bool:
         return (self.folder / RECORD).exists()
 
-    def add_job(self, commands: Sequence[Words], name: str = "job", **hooks: Callable) -> None:
-        self.jobs.append(Job(commands, self.folder / "jobs" / f"{name}.done", **hooks))  # type: ignore[arg-type]
+    def add_job(self, commands: Sequence[Words], name: str = "job", **hooks: Any) -> None:
+        self.jobs.append(Job(commands, self.folder / "jobs" / f"{name}.done", **hooks))
 
 
 class Run:

@@ -27,6 +27,10 @@ class Sentence(NamedTuple):
     score: float
 
 
+_NOTHING = np.empty(0)
+SKIPPED = Sentence(_NOTHING, _NOTHING, _NOTHING, _NOTHING, _NOTHING, 0.0)
+
+
 @dataclass(frozen=True)
 class Manifest:
     k: int

@@ -10,7 +10,7 @@ from fairseq_ext.compat.checkpoints import file_digest, fingerprint
 from fairseq_ext.decoding.beams import Hypothesis
 from fairseq_ext.decoding.decoder import Batch, Decoder
 from fairseq_ext.decoding.workers import Results, Runner
-from fairseq_ext.soft_targets.layout import Manifest, Sentence
+from fairseq_ext.soft_targets.layout import SKIPPED, Manifest, Sentence
 from fairseq_ext.soft_targets.writer import StoreWriter
 from fairseq_ext.tasks.command import changed_flags
 from fairseq_ext.text.layouts import Tokens, leading_tags
@@ -53,9 +53,7 @@ class Recorder:
 
     def skip(self, numbers: Sequence[int]) -> None:
         """Sentences that fairseq leaves out for their length still count towards a whole store."""
-        nothing = np.empty(0)
-        empty = Sentence(nothing, nothing, nothing, nothing, nothing, 0.0)
-        self.writer.add({number: empty for number in numbers if number not in self.writer.earlier})
+        self.writer.add({number: SKIPPED for number in numbers if number not in self.writer.earlier})
 
     def _replay(self, number: int, source: Tokens) -> Hypothesis:
         stored = self.writer.earlier[number]

@@ -20,7 +20,7 @@ from fairseq_ext.pipelines.steps import Start, Steps
 PARSERS = {"fairseq-generate": options.get_generation_parser, "fairseq-train": options.get_training_parser}
 
 
-class Recipe(Generic[Kind]):
+class Procedure(Generic[Kind]):
     command: str
     steps: Steps
     judge: Judge
@@ -37,7 +37,7 @@ class Recipe(Generic[Kind]):
         )
 
     def perform(self) -> None:
-        """The whole recipe. It is gone through twice: as a plan, and for real."""
+        """The whole procedure. It is gone through twice: as a plan, and for real."""
         raise NotImplementedError
 
     def plan(self) -> list[str]:

@@ -10,10 +10,12 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.pipelines.settings import Kind, read_settings
 
 if TYPE_CHECKING:
-    from fairseq_ext.pipelines.recipe import Recipe
+    from fairseq_ext.pipelines.procedure import Procedure
 
 
-def run_recipe(name: str, kind: type[Kind], build: "Callable[[Kind], Recipe[Kind]]", arguments: Sequence[str]) -> None:
+def run_procedure(
+    name: str, kind: type[Kind], build: "Callable[[Kind], Procedure[Kind]]", arguments: Sequence[str]
+) -> None:
     if not hasattr(OmegaConf, "missing_keys"):  # as in an environment with fairseq's own pins
         raise InputError(f"{name} needs a newer Hydra, which fairseq runs on too: install hydra-core>=1.2")
     defaults = OmegaConf.to_yaml(OmegaConf.structured(kind))
@@ -26,10 +28,10 @@ def run_recipe(name: str, kind: type[Kind], build: "Callable[[Kind], Recipe[Kind
     parser.add_argument("--dry-run", action="store_true", help="print the commands, as if every round gained")
     flags = parser.parse_intermixed_args(arguments)
     settings = read_settings(kind, flags.settings)
-    recipe = build(settings)
+    procedure = build(settings)
     if flags.dry_run:
-        print(*recipe.plan(), sep="\n")
+        print(*procedure.plan(), sep="\n")
         return
     from fairseq_ext.pipelines.report_page import format_text
 
-    print(format_text(recipe.carry_out().as_json(), settings.folder))
+    print(format_text(procedure.carry_out().as_json(), settings.folder))

@@ -25,7 +25,7 @@ label:
   flags: --beam 1 --source-contrast 0.7
 
 train:
-  soft: true  # the top 20 words at each position; false: the translations alone
+  soft: null  # true: the top 20 words at each position; false: the translations; null: soft for the student alone
   lora_rank: 16
   updates: 1000
   max_tokens: 500  # of the translations and their sources, without the prompt

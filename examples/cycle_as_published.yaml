@@ -6,3 +6,5 @@ promote_worse: true
 label:
   flags: --beam 1
   filter: false
+train:
+  soft: true  # false was published too

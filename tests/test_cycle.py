@@ -28,6 +28,10 @@ def test_a_student_closes_its_gap(toy, tmp_path):
     assert max(student) > student[0] + 5 and f"{report['gap_closed'][-1]:.0%} of that gap" in printed
     output = Translator(tmp_path / "run/student/model.pt", beam=1, max_len_b=12).translate(toy.lines("en", "valid"))
     assert sacrebleu.corpus_chrf(output, [toy.lines("de", "valid")]).score == pytest.approx(max(student))
+    commands = [
+        (stage(tmp_path / "run", f"train.{name}-r1") / "stage.json").read_text() for name in ("model", "student")
+    ]
+    assert ["--distill-alpha=0" in each for each in commands] == [True, False]
     assert all(".model-r" in name for name in ran if name.startswith("label"))
 
 

@@ -8,18 +8,10 @@ from statistics import mean
 
 from fairseq_ext.pipelines.families import Model
 from fairseq_ext.pipelines.judging import Attempts, Judge, System, check_able
-from fairseq_ext.pipelines.steps import Parallel, Steps, title_of
+from fairseq_ext.pipelines.steps import Course, Steps, title_of
 from fairseq_ext.text.layouts import Direction
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Course:
-    """What one model learns."""
-
-    directions: Sequence[Direction]
-    parallel: Parallel
 
 
 @dataclass
@@ -96,7 +88,7 @@ class Loop:
     def _train(self, number: int, current: Sequence[Model], stores: Sequence[Mapping[Direction, Path]]) -> list[Model]:
         courses = [self.courses[model.name] for model in current]
         planned = [
-            self.steps.distil(model, course.directions, own, course.parallel, number)
+            self.steps.distil(model, course, own, number)
             for model, course, own in zip(current, courses, stores, strict=True)
         ]
         self.steps.run.finish(f"{self.title} {number}, train", [stage for stage, _ in planned])

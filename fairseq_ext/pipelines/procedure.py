@@ -11,11 +11,11 @@ from fairseq_ext.loading import load_task, parse
 from fairseq_ext.pipelines import texts
 from fairseq_ext.pipelines.families import Model
 from fairseq_ext.pipelines.judging import Judge, System
-from fairseq_ext.pipelines.loop import Course, Loop
+from fairseq_ext.pipelines.loop import Loop
 from fairseq_ext.pipelines.report import Report
 from fairseq_ext.pipelines.settings import Kind, words
 from fairseq_ext.pipelines.stages import Run
-from fairseq_ext.pipelines.steps import Start, Steps
+from fairseq_ext.pipelines.steps import Course, Start, Steps
 
 PARSERS = {"fairseq-generate": options.get_generation_parser, "fairseq-train": options.get_training_parser}
 

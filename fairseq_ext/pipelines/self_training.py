@@ -7,11 +7,11 @@ from pathlib import Path
 from fairseq_ext.pipelines import texts
 from fairseq_ext.pipelines.families import Model, ScratchFamily
 from fairseq_ext.pipelines.judging import System
-from fairseq_ext.pipelines.loop import Course, Loop
+from fairseq_ext.pipelines.loop import Loop
 from fairseq_ext.pipelines.procedure import Procedure
 from fairseq_ext.pipelines.report import Comparison
 from fairseq_ext.pipelines.settings import SelfTrainSettings
-from fairseq_ext.pipelines.steps import Parallel, Steps, names_for, starting_model
+from fairseq_ext.pipelines.steps import Course, Parallel, Steps, names_for, starting_model
 from fairseq_ext.text.layouts import Direction
 
 

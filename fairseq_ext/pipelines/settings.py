@@ -38,7 +38,7 @@ class Optimising:
 @dataclass
 class Training(Optimising):
     pairs: str = "backward"
-    soft: bool = True
+    soft: Optional[bool] = None  # None: soft, but for the model of a cycle, which is its own teacher
     denoise: bool = False
     parallel_copies: int = 2
     keep_examples: bool = True  # in a prompted student's prompt

@@ -41,6 +41,15 @@ Parallel = Mapping[Direction, str]  # each direction's prefix
 
 
 @dataclass(frozen=True)
+class Course:
+    """What one model learns."""
+
+    directions: Sequence[Direction]
+    parallel: Parallel
+    soft: bool = True  # unless the settings say
+
+
+@dataclass(frozen=True)
 class Start:
     """A model that the user named, and the stage that imports it, if it needs one."""
 
@@ -123,24 +132,20 @@ class Steps:
         return stage
 
     def distil(
-        self,
-        student: Model,
-        directions: Sequence[Direction],
-        stores: Mapping[Direction, Path],
-        parallel: Parallel,
-        number: int,
+        self, student: Model, course: Course, stores: Mapping[Direction, Path], number: int
     ) -> tuple[Stage, Model]:
-        training = self.settings.train
+        training, directions = self.settings.train, course.directions
+        soft = course.soft if training.soft is None else training.soft
         readings = {
             "--soft-targets": directions if training.pairs != "backward" else [],
             "--reversed-soft-targets": [each.reversed() for each in directions] if training.pairs != "forward" else [],
             "--denoising-stores": list({each.source: each for each in stores}.values()) if training.denoise else [],
         }
-        parallel = parallel if training.parallel_copies else {}
+        parallel = course.parallel if training.parallel_copies else {}
         flags = [
             "--criterion=topk_distillation",
             *(f"{flag}={_joined(stores[each] for each in read)}" for flag, read in readings.items() if read),
-            *["--distill-alpha=0"] * (not training.soft and training.pairs != "backward"),
+            *["--distill-alpha=0"] * (not soft and training.pairs != "backward"),
             *[f"--parallel-copies={training.parallel_copies}"] * bool(parallel),
             *["--prompt-shots=0"] * (isinstance(student.family, HubFamily) and not training.keep_examples),
             *student.family.tuning_flags(training),

@@ -122,7 +122,9 @@ def test_members_are_built_from_a_language_model_without_parallel_text(hub, tmp_
     flags += f" 'label.flags={short}' 'evaluate.flags={short}' evaluate.held_out=1 evaluate.least_chrf=0"
     printed, ran = perform(f"self-train {flags} label.filter=false")
     assert "round-trip chrF2" in printed and "no validation pairs" in printed
-    assert {"label.fr-en.with-fr-r0", "label.en-cs.with-cs-r0", "label.de-en.ensemble-r0"} <= {*ran}
+    assert {"round-trip.start-r0", "label.fr-en.with-fr-r0", "label.en-cs.with-cs-r0", "label.de-en.ensemble-r0"} <= {
+        *ran
+    }
     built = [weights(path) for path in sorted(tmp_path.glob("run/stages/train.*/checkpoint_last.pt"))]
     assert len(built) == 4 and all(".lora_" in name for tensors in built for name in tensors)
     assert len(Store(stage(tmp_path / "run", "label.de-en.ensemble-r0") / "store")) == len(GERMAN) - 1

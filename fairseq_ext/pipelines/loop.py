@@ -33,13 +33,14 @@ class Loop:
     promote_worse: bool
     title: str = "round"
     checks_teachers: bool = True
+    rivals: Sequence[Model] = ()  # they do not learn, and may be chosen
     on_round: Callable[[], object] = lambda: None
     history: list[Round] = field(default_factory=list)
     attempts: dict[Model, Attempts] = field(default_factory=dict)
     stopped_early: bool = False
 
     def run(self, start: Sequence[Model]) -> None:
-        self._evaluate(0, start)
+        self._evaluate(0, [*self.rivals, *start])
         self._check_teachers(start)
         self.history.append(Round(0, list(start), list(start)))
         self.on_round()
@@ -65,8 +66,10 @@ class Loop:
 
     def best(self, direction: Direction | None = None, *, name: str | None = None, rounds: int | None = None) -> Model:
         """Of the first rounds, or all. The earliest wins a tie, so no model is chosen that is worse than the start."""
-        models = [model for each in self.history[:rounds] for model in each.trained if name in (None, model.name)]
-        return max(models, key=lambda model: self.score(model, direction))
+        models = [*self.rivals, *(model for each in self.history[:rounds] for model in each.trained)]
+        return max(
+            (model for model in models if name in (None, model.name)), key=lambda model: self.score(model, direction)
+        )
 
     def _label(self, number: int, current: Sequence[Model]) -> list[dict[Direction, Path]]:
         """Each learner's stores. Learners with the same teachers get the same stages, which run once."""

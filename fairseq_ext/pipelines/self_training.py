@@ -34,8 +34,14 @@ class SelfTraining(Procedure[SelfTrainSettings]):
         self.begin_judging(members)
         loop = self.main_loop(members, together)
         loop.on_round = lambda: self.report.add_round(loop, ensemble=len(members) > 1)
+        # Building can do harm, above all without parallel text.
+        loop.rivals = [] if settings.members else [replace(start.model, name="start") for start in self.starts]
         loop.run(members)
         self.report.note_stop(loop)
+        if loop.best() in loop.rivals:
+            self.report.notes.append(
+                "No member came to beat the model that they were built from, so that is delivered."
+            )
         by_direction = {f"best.{'-'.join(each)}": loop.best(each) for each in settings.directions}
         self.deliver({"best": loop.best(), **(by_direction if settings.both_directions else {})})
 

@@ -10,6 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from unittest import mock
 
+import torch
 from fairseq.logging import progress_bar
 
 from fairseq_ext.cli.main import COMMANDS
@@ -32,14 +33,18 @@ def run(command, flags):
         mock.patch.object(sys, "argv", [command, *shlex.split(flags)]),
         contextlib.redirect_stdout(io.StringIO()) as out,
     ):
-        module.cli_main()
-    close_boards()
+        try:
+            module.cli_main()
+        finally:
+            undo_process_settings()
     return out.getvalue()
 
 
-def close_boards():
-    """fairseq keeps its TensorBoard writers for the life of the process, whatever folder a later run names."""
-    while progress_bar._tensorboard_writers:
+def undo_process_settings():
+    """A command expects a process of its own. Without this, the toy models would depend on the tests' order."""
+    torch.backends.mkldnn.matmul.fp32_precision = "none"
+    torch.backends.cuda.enable_flash_sdp(True)
+    while progress_bar._tensorboard_writers:  # fairseq keeps them, whatever folder a later run names
         progress_bar._tensorboard_writers.popitem()[1].close()
 
 

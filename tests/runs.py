@@ -4,7 +4,7 @@ import json
 from types import SimpleNamespace
 from unittest import mock
 
-from commands import close_boards, ext
+from commands import ext, undo_process_settings
 
 from fairseq_ext.pipelines.cluster import Cluster
 
@@ -22,7 +22,7 @@ def perform(flags):
         ran.append(job.marker.parents[1].stem)
         job.marker.parent.mkdir(parents=True, exist_ok=True)
         job()
-        close_boards()
+        undo_process_settings()
         return SimpleNamespace(done=lambda: True, paths=SimpleNamespace(stdout="the log"))
 
     with mock.patch.object(Cluster, "_submit", submit):

@@ -12,8 +12,10 @@ from toy import TRAINING
 
 from fairseq_ext import InputError, ModelError, Translator
 from fairseq_ext.compat.checkpoints import read_checkpoint
+from fairseq_ext.pipelines.judging import Attempt
 from fairseq_ext.soft_targets import Store
 from fairseq_ext.tasks.stored_pairs import FURTHEST_MOVE, noised
+from fairseq_ext.text.layouts import Direction
 
 
 def test_a_student_closes_its_gap(toy, tmp_path):
@@ -43,20 +45,25 @@ def test_a_model_that_gets_worse_stops_the_run_and_is_not_delivered(toy, tmp_pat
 
 
 def test_the_round_trip(toy, tmp_path):
-    model = toy.model(task="m2m")
-    printed, _ = perform(f"cycle {toy_settings(toy, tmp_path)} model={model} valid=null evaluate.held_out=10")
-    held_out = toy.lines("en", "train")[:10]
-    there = (stage(tmp_path, "round-trip.model-r1") / "en-de.txt").read_text().splitlines()
-    back = Translator(model, "de", "en", beam=1, max_len_b=12).translate(there)
-    # Loops count as no translation, so the score is at most that of all lines.
-    assert (
-        0 < report_of(tmp_path)["curves"]["en-de"]["model"][1] <= sacrebleu.corpus_chrf(back, [held_out]).score + 1e-9
+    model, no_loops = toy.model(task="m2m"), "'evaluate.flags=--beam 1 --max-len-b 3 --no-repeat-ngram-size 1'"
+    printed, _ = perform(
+        f"cycle {toy_settings(toy, tmp_path)} model={model} valid=null evaluate.held_out=10 {no_loops}"
     )
+    there = (stage(tmp_path, "round-trip.model-r1") / "en-de.txt").read_text().splitlines()
+    back = Translator(model, "de", "en", beam=1, max_len_b=3, no_repeat_ngram_size=1).translate(there)
+    expected = sacrebleu.corpus_chrf(back, [toy.lines("en", "train")[:10]]).score
+    assert report_of(tmp_path)["curves"]["en-de"]["model"][1] == pytest.approx(expected) and expected > 0
     store = Store(stage(tmp_path, "label.en-de.model-r0") / "store")
     assert " ".join(store.symbols()[0][token] for token in store[0].source) == toy.lines("en", "train")[10]
     assert "chosen by round-trip chrF2" in printed
     with pytest.raises(InputError, match="is bilingual, so it cannot translate de-en"):
         perform(f"cycle {toy_settings(toy, tmp_path / 'other')} model={toy.model()} valid=null")
+
+
+def test_a_copy_earns_nothing_in_the_round_trip(tmp_path):
+    for name in ("source", "there.txt", "there.back.txt"):
+        (tmp_path / name).write_text("Rain\n")
+    assert Attempt(Direction("en", "de"), tmp_path / "source", tmp_path / "there.txt", None).chrf == 0
 
 
 def test_a_model_that_cannot_translate_stops_early(hub, tmp_path):

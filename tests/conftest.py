@@ -1,9 +1,13 @@
 import functools
 import os
+import signal
 from pathlib import Path
 
 import pytest
 from toy import Toy
+
+# A background shell ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -123,8 +124,9 @@ def test_a_signal(command, earlier, name, number):
 def test_a_signal_does_not_wait_for_sentencepiece(command, earlier, number):
     def endless(**_):
         signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+        time.sleep(0.5)  # until the parent has finished starting this process
         os.kill(multiprocessing.parent_process().pid, number)
-        signal.pause()
+        time.sleep(120)
 
     fault = mock.patch("sentencepiece.SentencePieceTrainer.train", endless).start
     assert forked(command("prepare"), fault) == (128 + number, "")

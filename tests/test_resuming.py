@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import os
 import shlex
 import signal
@@ -81,8 +80,7 @@ def test_a_checkpoint_that_was_cut_off_in_copying_is_restored(toy, tmp_path):
 def test_an_interrupted_run_takes_its_jobs_with_it(toy, tmp_path, number, status):
     flags = f"cycle {toy_settings(toy, tmp_path)} model={toy.model()} 'evaluate.flags=--min-len 200 --batch-size 1'"
     command = [COMMAND, *shlex.split(flags), f"valid={toy.folder}/train"]
-    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background shell ignores it
-    with subprocess.Popen(command, preexec_fn=heed, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None and not any(tmp_path.glob("stages/valid.*/.*.partial")):
             time.sleep(0.005)
         process.send_signal(number)

@@ -12,6 +12,8 @@ import torch
 from commands import best, generate, run, weights
 from toy import ARCHITECTURES, PAIRS, TRAINING
 
+from fairseq_ext.backends.process import multiply_with_onednn
+
 BIN = Path(sys.executable).parent
 
 
@@ -43,6 +45,7 @@ def test_eval_bleu_scores_the_current_weights(toy, task, tmp_path, caplog):
 def test_training_and_resuming_equal_stock(toy, task, tmp_path):
     train(toy, task, tmp_path / "ours", "--max-update 3 --eval-bleu --eval-bleu-args '{\"max_len_b\": 3}'")
     ours = train(toy, task, tmp_path / "ours", "--max-update 6")
+    multiply_with_onednn()  # the same kernels, since Adam magnifies their last bits
     stock = train(toy, task, tmp_path / "stock", "--max-update 6", stock=True)
     torch.testing.assert_close(weights(ours), weights(stock))
 

@@ -35,6 +35,7 @@ class _FairseqFinder:
 
 def _import_fairseq(execute: Callable[[ModuleType], None], module: ModuleType) -> None:
     import dataclasses
+    import gc
     import runpy
     from contextlib import ExitStack
     from pathlib import Path
@@ -51,6 +52,9 @@ def _import_fairseq(execute: Callable[[ModuleType], None], module: ModuleType) -
         return cls
 
     with ExitStack() as undo:
+        if gc.isenabled():  # collecting would take half of the import's time
+            gc.disable()
+            undo.callback(gc.enable)
         dataclasses._process_class = process_hashable  # type: ignore[attr-defined]
         undo.callback(setattr, dataclasses, "_process_class", process_class)
         if not hasattr(torch.jit, "script"):

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from fairseq_ext.errors import InputError, ModelError
+from fairseq_ext.garbage import collecting_seldom
 
 if TYPE_CHECKING:
     from fairseq_ext.translator import Translator
@@ -13,6 +14,7 @@ __all__ = ["InputError", "ModelError", "Translator"]
 def __getattr__(name: str) -> Any:
     if name != "Translator":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from fairseq_ext.translator import Translator  # on first use, since it imports torch and fairseq
+    with collecting_seldom():
+        from fairseq_ext.translator import Translator  # on first use, since it imports torch and fairseq
 
     return Translator

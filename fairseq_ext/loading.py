@@ -17,7 +17,9 @@ import fairseq_ext.tasks  # noqa: F401 (registers them)
 from fairseq_ext.compat.checkpoints import inspect_checkpoint
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import flag_name
+from fairseq_ext.garbage import collecting_seldom
 from fairseq_ext.tasks.base import ExtTask
+from fairseq_ext.tasks.command import is_random
 from fairseq_ext.tasks.generator import Generator
 from fairseq_ext.tasks.recorded import OVERRIDES, recorded_flags
 
@@ -56,17 +58,19 @@ def without_hydra_notes() -> Iterator[None]:
         yield
 
 
+@collecting_seldom()
 def load(flags: Sequence[str]) -> Loaded:
     task = load_task(flags)
     config = task.command.root
+    task.own_models()
     with without_hydra_notes():
         models, _ = checkpoint_utils.load_model_ensemble(task.command.paths, task.command.overrides, task)
     for model in models:
         model.to("cuda" if torch.cuda.is_available() and not config.common.cpu else "cpu", task.command.dtype)
         model.prepare_for_inference_(config)
-    if config.generation.sampling or config.generation.retain_dropout:
+    if is_random(config.generation):
         utils.set_torch_seed(config.common.seed)
-    task.numbers_its_input = task.owns_models = True
+    task.numbers_its_input = True
     names = {word[2:].partition("=")[0].replace("-", "_") for word in flags if word.startswith("--")}
     return Loaded(config, task, task.build_generator(models, config.generation), names)
 

@@ -8,7 +8,7 @@ from tiny_hub import ENGLISH
 
 from fairseq_ext import InputError, ModelError, Translator
 from fairseq_ext.backends import cuda_graph
-from fairseq_ext.backends.fused import attention, backend, fixed, linear
+from fairseq_ext.backends.fused import backend, fixed, linear
 from fairseq_ext.decoding import graphs
 from fairseq_ext.decoding.decoder import Decoder
 
@@ -20,7 +20,7 @@ def accelerate(monkeypatch):
     def switch():
         capturer = Capturer()
         monkeypatch.setattr(linear, "can_pack", lambda dtype: False)
-        monkeypatch.setattr(attention, "FEW_QUERIES", 0)
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # which rules out all that only a CPU may do
         monkeypatch.setattr(backend, "needs_static_shapes", lambda device: True)
         monkeypatch.setattr(fixed, "FEWEST_SLOTS", 32)
         monkeypatch.setattr(cuda_graph, "Capturer", lambda: capturer)

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from fairseq_ext.errors import ExtError
+from fairseq_ext.garbage import collect_seldom
 
 # Each has a module here with `main(arguments)`. It is imported only when it runs, since most import torch.
 COMMANDS = {
@@ -37,6 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("command", choices=COMMANDS, metavar="command")
     parser.add_argument("flags", nargs=argparse.REMAINDER, help="see fairseq-ext COMMAND --help")
     chosen = parser.parse_args(arguments)
+    collect_seldom()
     _log_to_stderr()
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that partial files are removed

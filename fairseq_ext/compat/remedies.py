@@ -5,6 +5,7 @@ The start-up hook runs this file by path, so that stock commands work too. It mu
 
 import argparse
 import collections
+import contextlib
 import functools
 import importlib
 import importlib.util
@@ -72,8 +73,9 @@ def _allow_checkpoint_classes() -> None:
 
     @functools.wraps(load)
     def load_checkpoint_to_cpu(path: str, *args: Any, **kwargs: Any) -> Any:
+        quick = sys.modules.get(f"{PLUGIN}.compat.quick_loading")
         try:
-            with checkpoint_classes():
+            with checkpoint_classes(), quick.mapping(path) if quick else contextlib.nullcontext():
                 return load(path, *args, **kwargs)
         except pickle.UnpicklingError:
             # torch's message advises turning the check off. Where the plugin is in use, it raises its own.

@@ -117,6 +117,7 @@ class Decoder:
     stock_strategy: Any = None  # fairseq's strategy for sampling, diverse beams or constraints
     screen: Screen | None = None
     graphs: Graphs | None = None
+    nbest: int | None = None  # how many hypotheses of a sentence to return, if not all
 
     def __post_init__(self) -> None:
         self.cast = assemble_cast(self.loaded, self.method)
@@ -162,7 +163,7 @@ class Decoder:
             written = [tuple(found[0].tokens[lead:].tolist()) for found in results]
             for found, scored in zip(results, self._score(batch, written, encodings), strict=True):
                 found[0] = found[0]._replace(top=scored.top)
-        return results
+        return [found[: self.nbest] for found in results]
 
     def _put_sound_first(self, source: Tokens, found: list[Hypothesis], batch: Batch) -> None:
         assert self.screen

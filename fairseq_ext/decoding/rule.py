@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fairseq_ext.backends import softmax
 from fairseq_ext.decoding.scores import Scores, log_or_impossible
 
 LEAST_LOGARITHM = -1e4  # stands for log 0 where a score must stay finite
@@ -46,7 +47,11 @@ class Rule:
         """(B, W, V), not renormalised."""
         mixes_probabilities = self.average_probabilities and len(logits.members) > 1
         if not (self.is_contrastive(logits) or mixes_probabilities):
-            return Scores(self.plain(logits))
+            mean = self._mean_logits(logits.members)[:, 0]
+            normaliser = None if logits.language_models else softmax.log_normaliser(mean)
+            if normaliser is None:
+                return Scores(_add_language_models(mean.log_softmax(-1), logits))
+            return Scores(mean, shift=normaliser)
         probabilities = self._mix(logits.members)
         p = s = probabilities[:, 0]
         for index, weight in enumerate(self.contrast_weights, 1):
@@ -71,12 +76,10 @@ class Rule:
     def _mix(self, terms: Sequence[Term]) -> Tensor:
         """The mixture's probabilities for every input. -> (B, inputs, W, V)."""
         if not self.average_probabilities:
-            return self._mean_logits(terms).softmax(-1)
-        mixture, seen = self._temper(terms[0].logits).softmax(-1), terms[0].weight
-        for logits, weight in terms[1:]:
-            seen += weight
-            mixture.lerp_(self._temper(logits).softmax(-1), weight / seen)
-        return mixture
+            return _mixture([self._mean_logits(terms)], [1.0])
+        total = sum(weight for _, weight in terms)
+        tempered = [logits if self.temperature == 1 else self._temper(logits) for logits, _ in terms]
+        return _mixture(tempered, [weight / total for _, weight in terms])
 
     def _mix_logarithms(self, terms: Sequence[Term]) -> Tensor:
         """The mixture for the true input, as logarithms that do not underflow. -> (B, W, V)."""
@@ -98,6 +101,16 @@ class Rule:
 
     def _temper(self, logits: Tensor) -> Tensor:
         return logits.float() if self.temperature == 1 else logits.float() / self.temperature
+
+
+def _mixture(logits: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
+    mixture = softmax.mixture(logits, weights)
+    if mixture is None:
+        mixture, seen = logits[0].softmax(-1, dtype=torch.float32), weights[0]
+        for own, weight in zip(logits[1:], weights[1:], strict=True):
+            seen += weight
+            mixture.lerp_(own.softmax(-1, dtype=torch.float32), weight / seen)
+    return mixture
 
 
 def _add_language_models(scores: Tensor, logits: Logits) -> Tensor:

@@ -1,8 +1,9 @@
 """One step's scores over the vocabulary. Shapes: B sentences, W hypotheses, V words."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,18 +21,23 @@ class Candidates(NamedTuple):
 class Scores:
     """Scores (B, W, V), held as logarithms or as the numbers whose logarithms they are.
 
-    A logarithm of every word costs more than the rest of the rule, and ranking needs only a few.
+    A logarithm of every word costs more than the rest of the rule, and ranking needs only a few. Likewise, a model's
+    logits can stand for its scores, with a `shift` (B, W, 1) to subtract. Bans then change them until `dense`.
     """
 
-    def __init__(self, values: Tensor, *, logarithmic: bool = True) -> None:
-        self._values = values.contiguous()
-        self._logarithmic = logarithmic
+    def __init__(self, values: Tensor, *, logarithmic: bool = True, shift: Tensor | None = None) -> None:
+        self._values, self._logarithmic, self._shift = values.contiguous(), logarithmic, shift
         self._maxima: Tensor | None = None
+        self._overwritten: list[tuple[Any, Tensor]] = []
 
     def dense(self) -> Tensor:
         """All scores as logarithms, -inf where impossible. The caller may change them in place."""
-        self._values, self._logarithmic, self._maxima = self._log(self._values), True, None
-        return self._values
+        own = self._shifted(self._values)
+        while self._overwritten:
+            index, before = self._overwritten.pop()
+            self._values[index] = before
+        self._values, self._logarithmic, self._shift, self._maxima = own, True, None, None
+        return own
 
     def widen(self, width: int) -> None:
         """Give the scores of a sentence's only hypothesis to `width` copies of it."""
@@ -39,6 +45,8 @@ class Scores:
             self._values, self._maxima = self._values.repeat(1, width, 1), None
 
     def ban(self, *index: Tensor | slice | int) -> None:
+        if self._shift is not None:
+            self._overwritten.append((index, self._values[index].clone()))
         self._values[index] = -math.inf if self._logarithmic else 0.0
         self._maxima = None
 
@@ -66,48 +74,62 @@ class Scores:
 
     def of(self, tokens: Tensor) -> Tensor:
         """The score of one token for each hypothesis, (B, W)."""
-        return self._log(self._values.gather(2, tokens[:, :, None]))[:, :, 0]
+        return self._shifted(self._values.gather(2, tokens[:, :, None]))[:, :, 0]
 
     def normaliser(self) -> Tensor:
         """log Σ exp(score), (B, W)."""
-        return self._values.logsumexp(-1) if self._logarithmic else self._values.clamp(min=0).sum(-1).log()
+        return self.dense().logsumexp(-1) if self._logarithmic else self._values.clamp(min=0).sum(-1).log()
 
     def top_of_each(self, count: int) -> tuple[Tensor, Tensor]:
         """Each hypothesis's best tokens and their scores, (B, W, count)."""
         shape = self._values.shape
-        apart = Scores(self._values.view(-1, 1, shape[2]), logarithmic=self._logarithmic)
+        shift = None if self._shift is None else self._shift.view(-1, 1, 1)
+        apart = Scores(self._values.view(-1, 1, shape[2]), logarithmic=self._logarithmic, shift=shift)
         best = apart.top(self._values.new_zeros(shape[0] * shape[1], 1), count)
         return best.tokens.view(*shape[:2], -1), best.totals.view(*shape[:2], -1)
 
     def top(self, totals: Tensor, count: int) -> Candidates:
         """Each sentence's `count` best continuations, best first, of hypotheses that score `totals` (B, W)."""
         sentences, width, words = self._values.shape
-        device = totals.device
+        device, size = totals.device, min(BLOCK, words)
         # The best words lie in the blocks with the best maxima, so only those blocks are searched.
-        maxima = self._block_maxima() + totals[:, :, None]
+        maxima = self._block_maxima() + totals.unsqueeze(2)
         blocks = maxima.size(2)
-        winners = maxima.view(sentences, -1).topk(min(count, width * blocks), sorted=False).indices
-        parents = winners // blocks
-        tokens = (winners % blocks * BLOCK)[:, :, None] + torch.arange(BLOCK, device=device)
-        beyond = tokens >= words  # the last block may be short
-        places = (parents * words)[:, :, None] + tokens.clamp_(max=words - 1)
-        values = self._log(self._values.view(sentences, -1).gather(1, places.view(sentences, -1)))
-        values = values.view_as(tokens).add_(totals.gather(1, parents)[:, :, None]).masked_fill_(beyond, -math.inf)
-        best, chosen = values.view(sentences, -1).topk(min(count, tokens[0].numel()))
-        return Candidates(best, tokens.view(sentences, -1).gather(1, chosen), parents.gather(1, chosen // BLOCK))
+        winners = _places_of_largest(maxima.view(sentences, -1), min(count, width * blocks))
+        parents, firsts = winners // blocks, winners % blocks * BLOCK
+        starts = firsts.clamp(max=words - size)  # a short last block reaches back into the one before
+        rows = torch.arange(sentences, device=device).unsqueeze(1)
+        values = self._log(self._values.unfold(2, size, 1)[rows, parents, starts])
+        totals = totals if self._shift is None else totals - self._shift.squeeze(2)
+        values += totals.gather(1, parents).unsqueeze(2)
+        if words % size:
+            values.masked_fill_(torch.arange(size, device=device) < (firsts - starts).unsqueeze(2), -math.inf)
+        best, chosen = values.view(sentences, -1).topk(min(count, winners.size(1) * size))
+        block = chosen // size
+        return Candidates(best, starts.gather(1, block) + chosen % size, parents.gather(1, block))
 
     def _block_maxima(self) -> Tensor:
         if self._maxima is None:
             words = self._values.size(2)
-            whole = words - words % BLOCK
-            parts = [self._values[..., :whole].unflatten(2, (whole // BLOCK, BLOCK)).amax(-1)]
-            if whole < words:
-                parts.append(self._values[..., whole:].amax(-1, keepdim=True))
-            self._maxima = self._log(torch.cat(parts, dim=2))
+            maxima = self._values.unfold(2, min(BLOCK, words), BLOCK).amax(-1)
+            if (whole := maxima.size(2) * BLOCK) < words:
+                maxima = torch.cat([maxima, self._values[..., whole:].amax(-1, keepdim=True)], dim=2)
+            self._maxima = self._shifted(maxima)
         return self._maxima
+
+    def _shifted(self, values: Tensor) -> Tensor:
+        """The scores of (B, W, some) of the values."""
+        return self._log(values) if self._shift is None else values - self._shift
 
     def _log(self, values: Tensor) -> Tensor:
         return values if self._logarithmic else log_or_impossible(values)
+
+
+def _places_of_largest(values: Tensor, count: int) -> Tensor:
+    """In each row, in any order."""
+    if values.is_cpu:  # NumPy's selection is vectorised
+        return torch.from_numpy(np.argpartition(values.numpy(), -count)[:, -count:])
+    return values.topk(count, sorted=False).indices
 
 
 def log_or_impossible(values: Tensor) -> Tensor:

@@ -105,13 +105,17 @@ class Search:
 
     def _score(self, number: int) -> Step:
         logits = self._lead_logits(number) if number < len(self.views.lead) else self.views.logits()
-        plain = functools.cache(lambda: self._prepare(Scores(self.rule.plain(logits))).dense())
         forced = [self._forced_token(limits, number) for limits in self.limits]
         all_forced = None not in forced
-        if all_forced:
-            scores = Scores(torch.empty_like(plain()))
-        else:
-            scores = self._mask(self._prepare(self.rule.score(logits)), number)
+        masked = None if all_forced else self._mask(self._prepare(self.rule.score(logits)), number)
+
+        @functools.cache
+        def plain() -> Tensor:
+            if masked:
+                masked.dense()  # which takes its bans out of the logits
+            return self._prepare(Scores(self.rule.plain(logits))).dense()
+
+        scores = masked or Scores(torch.empty_like(plain()))
         if any(token is not None for token in forced):
             tokens = torch.tensor([-1 if token is None else token for token in forced], device=self.views.device)
             self._force(scores, tokens[:, None].expand(-1, self.beams.width), plain())

@@ -19,6 +19,7 @@ from fairseq_ext.decoding.workers import Runner, Workers, worker_count
 from fairseq_ext.errors import InputError
 from fairseq_ext.soft_targets.writer import StoreWriter
 from fairseq_ext.tasks.alignment import AttentionAligner
+from fairseq_ext.tasks.command import is_random
 from fairseq_ext.tasks.generator import BatchReader, Generator
 from fairseq_ext.tasks.recording import Recorder, describe
 from fairseq_ext.tasks.screening import TextScreen
@@ -43,6 +44,7 @@ def assemble_generator(
     cast = Cast(members, [amateur] if amateur else [], [language_model] if language_model else [])
     decoder = Decoder(cast, method, options, task.special_tokens(), task.vocabulary_size, task.pool, strategy)
     decoder.graphs = _graphs(cast) if method.cuda_graphs else None
+    decoder.nbest = flags.nbest if task.owns_models else None  # a program of the user's expects all, as from fairseq
     hidden = task.symbols_to_strip(decoder.layout)
     decoder.screen = screen = TextScreen(task, hidden)
     reader = BatchReader(task.data_layout(), task.direction(), task.target_dictionary.pad())
@@ -56,8 +58,7 @@ def assemble_generator(
         hidden = hidden - set(leading_tags(decoder.layout, reader.direction))
 
     # Random draws stay in one process, where the seed governs them.
-    random = getattr(flags, "sampling", False) or getattr(flags, "retain_dropout", False)
-    workers = worker_count(task.method.cpu_workers, models) if task.command.paths and not random else 1
+    workers = worker_count(task.method.cpu_workers, models) if task.command.paths and not is_random(flags) else 1
     if task.command.paths:
         keep_freed_memory()
     pool = Workers(decoder, workers)

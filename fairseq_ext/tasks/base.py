@@ -1,6 +1,7 @@
 """All that the `ext_` tasks add to the stock tasks that they extend."""
 
 import argparse
+import contextlib
 import functools
 import logging
 import os
@@ -19,14 +20,16 @@ from fairseq_ext.backends.fused.packing import Packer
 from fairseq_ext.backends.general import GeneralBackend
 from fairseq_ext.backends.process import keep_freed_memory, multiply_with_onednn
 from fairseq_ext.compat.checkpoints import STATE_KEY, STATE_VERSION, Checkpoint, fingerprint, inspect_checkpoint
+from fairseq_ext.compat.quick_loading import WithoutRandomWeights, map_when_loaded
 from fairseq_ext.decoding.decoder import wrong_languages
 from fairseq_ext.decoding.options import MethodOptions
 from fairseq_ext.decoding.search import SpecialTokens
 from fairseq_ext.decoding.sources import SourcePool
 from fairseq_ext.errors import InputError, print_without_traceback
+from fairseq_ext.garbage import collect_seldom
 from fairseq_ext.models import inherited
 from fairseq_ext.tasks.assembly import assemble_generator
-from fairseq_ext.tasks.command import Command, check_generation_flags
+from fairseq_ext.tasks.command import Command, check_generation_flags, is_random
 from fairseq_ext.tasks.dictionaries import QuickDictionary, check_dictionaries
 from fairseq_ext.tasks.generator import Generator
 from fairseq_ext.tasks.lookahead import LookAhead
@@ -50,7 +53,7 @@ class ExtTask(FairseqTask):
     parallel_copies = 0
 
     names_directions = False  # a batch tells the model each sentence's direction, where tags do not
-    owns_models = False  # nothing but the generator will use them
+    owns_models = False
     numbers_its_input = False  # the caller gives sentences their numbers, as a dataset would
     skipped: Sequence[int] = ()  # the sentences that are too long to decode
 
@@ -158,7 +161,9 @@ class ExtTask(FairseqTask):
             raise InputError("--save-soft-targets is for decoding: to train on a store, give --soft-targets")
         task = super().setup_task(cls.stock_config(cfg), **kwargs)
         task.cfg, task.method, task.command = cfg, method, command
-        task.owns_models = bool(command.paths) and os.path.basename(sys.argv[0]) in DECODING_PROGRAMS
+        if command.paths and os.path.basename(sys.argv[0]) in DECODING_PROGRAMS:
+            collect_seldom()
+            task.own_models()
         if method.int8:
             command.check_int8()
         task.check_before_loading()
@@ -168,6 +173,11 @@ class ExtTask(FairseqTask):
             keep_freed_memory()
             multiply_with_onednn()
         return task
+
+    def own_models(self) -> None:
+        """Hears, just before they are loaded, that nothing but the generator will use the models."""
+        self.owns_models = True
+        map_when_loaded(self.command.paths)
 
     def check_before_loading(self) -> None:
         """Read and check all that needs no model, so that a mistake costs no time."""
@@ -277,7 +287,10 @@ class ExtTask(FairseqTask):
         if getattr(cfg, "_name", None) == inherited.ARCHITECTURE:
             cfg, from_checkpoint = inherited.inherited_config(self.command.start, cfg), True
             self.command.record("model", cfg)
-        return FairseqTask.build_model(self, cfg, from_checkpoint)
+        # With the draws left out, a seed would give other samples than in fairseq.
+        quick = from_checkpoint and self.owns_models and not is_random(self.command.root.generation)
+        with WithoutRandomWeights() if quick else contextlib.nullcontext():
+            return FairseqTask.build_model(self, cfg, from_checkpoint)
 
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:
         loss, sample_size, log = FairseqTask.valid_step(self, sample, model, criterion)

@@ -117,6 +117,11 @@ def _first_checkpoint(flags: Any) -> str | None:
     return last if os.path.exists(last) else flags.finetune_from_model
 
 
+def is_random(flags: Any) -> bool:
+    """Whether decoding with these generation flags draws random numbers."""
+    return getattr(flags, "sampling", False) or getattr(flags, "retain_dropout", False)
+
+
 def changed_flags(flags: Any) -> dict[str, Any]:
     """The generation flags that are not at their defaults."""
     defaults = vars(GenerationConfig()).items()

@@ -75,7 +75,7 @@ class ExtHubTask(ExtTask, TranslationTask):
         from fairseq_ext.hub.networks import Networks
 
         self.networks = Networks(self.command.dtype)
-        self._fuser: Any = None
+        self._fusers: dict[Any, Any] = {}  # by origin
         if self.command.paths:
             if self.cfg.lora_rank:
                 raise InputError("--lora-rank is for training: a checkpoint knows its own adapter")
@@ -174,11 +174,18 @@ class ExtHubTask(ExtTask, TranslationTask):
         if obstacle:
             return HubBackend(model.network, model.words, model.limits)
         # In training the weights change between validations, so nothing packed may be kept.
-        if not (self._fuser and self.command.paths):
-            self._fuser = from_hub.Fuser(
-                self.packer(shared_weights=len(self.command.paths) > 1 or bool(self.amateur_path))
-            )
-        return self._fuser.fuse(model.network, model.words, model.limits)
+        origin = model.recipe.origin
+        if not (origin in self._fusers and self.command.paths):
+            self._fusers[origin] = from_hub.Fuser(self.packer(shared_weights=self._models_on(origin) > 1))
+        return self._fusers[origin].fuse(model.network, model.words, model.limits)
+
+    def _models_on(self, origin: Any) -> int:
+        """How many of those that decode use its weights as the hub has them."""
+        from fairseq_ext.hub.recipe import Recipe
+
+        paths = filter(None, [*self.command.paths, self.amateur_path])
+        recipes = [Recipe.from_state(self.checkpoints[path].hub or {}) for path in paths]
+        return sum(recipe.origin == origin and not recipe.own_weights for recipe in recipes)
 
     def check_generation(self, flags: Any) -> None:
         for name in ("print_alignment", "retain_dropout", "lm_path", "replace_unk"):

@@ -1,7 +1,7 @@
 """Attention over whole sequences, and what a decoder's memory of keys and values must offer.
 
 Shapes: R rows, Q queries a row, N keys a row, H query heads, G key heads, D the width of a head.
-Queries come already scaled, and a bias is added to the attention logits: -inf hides a key.
+A bias is added to the scaled attention logits: -inf hides a key.
 """
 
 from typing import NamedTuple, Protocol
@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fairseq_ext.backends.softmax import softmax
+
 FEW_QUERIES = 32  # below this, two batched products beat the CPU's flash attention
 
 
@@ -17,6 +19,7 @@ class Heads(NamedTuple):
     queries: int
     keys: int
     width: int
+    scale: float  # of the logits
 
     def split(self, projected: Tensor) -> tuple[Tensor, Tensor]:
         """(tokens, (H + 2 G) D) -> queries (tokens, H, D), and keys and values (tokens, 2, G, D)."""
@@ -27,6 +30,7 @@ class Heads(NamedTuple):
 class Encoded(NamedTuple):
     keys_values: list[Tensor]  # for each decoder layer, (sources, N, 2, G, D)
     padding: Tensor  # a bias, (sources, N)
+    heads: Heads
 
 
 class OwnMemory(Protocol):
@@ -56,26 +60,23 @@ class SourceMemory(Protocol):
     def keep(self, rows: Tensor) -> None: ...
 
 
-def attend(queries: Tensor, keys_values: Tensor, bias: Tensor | None) -> Tensor:
+def attend(queries: Tensor, keys_values: Tensor, bias: Tensor | None, scale: float) -> Tensor:
     """(R Q, H, D), (R, N, 2, G, D) in any layout, and a bias that broadcasts to (R, H, Q, N) -> (R Q, H D)."""
     keys, values = keys_values.permute(2, 0, 3, 1, 4).unbind()
     rows, groups = keys.shape[:2]
     tokens, heads, width = queries.shape
     queries = queries.view(rows, -1, heads, width).transpose(1, 2)
     if queries.is_cpu and tokens < FEW_QUERIES * rows and groups == heads:
-        weights = queries @ keys.mT
-        mixed = short_softmax(weights if bias is None else weights.add_(bias)) @ values
+        mixed = attention_weights((queries @ keys.mT).mul_(scale), bias) @ values
     else:
-        mixed = F.scaled_dot_product_attention(queries, keys, values, bias, scale=1.0, enable_gqa=groups < heads)
+        mixed = F.scaled_dot_product_attention(queries, keys, values, bias, scale=scale, enable_gqa=groups < heads)
     return mixed.transpose(1, 2).reshape(tokens, heads * width)
 
 
-def short_softmax(logits: Tensor) -> Tensor:
-    """Softmax over the last dimension, whose CPU kernel is slow on many rows shorter than a vector."""
-    length = logits.size(-1)
-    if length >= 16 or logits.numel() < 1024:
-        return logits.softmax(-1)
-    return logits.view(-1, length).T.softmax(0).T.contiguous().view(logits.shape)
+def attention_weights(logits: Tensor, bias: Tensor | None) -> Tensor:
+    biased = logits if bias is None else logits + bias
+    quick = softmax(biased)
+    return biased.softmax(-1) if quick is None else quick
 
 
 def hiding(hidden: Tensor, dtype: torch.dtype) -> Tensor:

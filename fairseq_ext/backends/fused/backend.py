@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch import Tensor
 from fairseq_ext.backends.base import Weakening, pad_rows
 from fairseq_ext.backends.fused.attention import Encoded, OwnMemory, SourceMemory, attend, hiding
 from fairseq_ext.backends.fused.indexed import IndexedOwnMemory, IndexedSourceMemory
-from fairseq_ext.backends.fused.layers import Stack
+from fairseq_ext.backends.fused.layers import Attention, Stack
 from fairseq_ext.backends.fused.linear import Product
 from fairseq_ext.backends.fused.masked import MaskedOwnMemory, MaskedSourceMemory
 from fairseq_ext.backends.prefix import SharedPrefix
@@ -48,15 +48,13 @@ class FusedBackend(_Decoding):
         bias = padding[:, None, None]
         if self.encoder.relative_bias:
             bias = bias + self.encoder.relative_bias(positions, positions)
+        scale = self.encoder.layers[0].self_attention.heads.scale if self.encoder.layers else 1
         for layer in self.encoder.layers:
-            x = layer(x, lambda queries, keys_values: attend(queries, keys_values.unflatten(0, tokens.shape), bias))
+            x = layer(x, lambda queries, own: attend(queries, own.unflatten(0, tokens.shape), bias, scale))
         x = self.encoder.finish(x)
-        keys_values = [
-            layer.project_source(x).view(*tokens.shape, 2, *layer.cross_attention.heads[1:])
-            for layer in self.decoder.layers
-            if layer.cross_attention and layer.project_source
-        ]
-        return Encoded(keys_values, padding)
+        heads = cast(Attention, self.decoder.layers[0].cross_attention).heads
+        projections = [cast(Product, layer.project_source) for layer in self.decoder.layers]
+        return Encoded([each(x).view(*tokens.shape, 2, heads.keys, -1) for each in projections], padding, heads)
 
     def start(
         self, encoded: Encoded, sources: Tensor, tokens: Tensor, weakening: Weakening
@@ -104,7 +102,7 @@ class CausalBackend(_Decoding):
 
         def attend_and_keep(queries: Tensor, keys_values: Tensor) -> Tensor:
             kept.append(keys_values.clone())
-            return attend(queries, keys_values[None], future)
+            return attend(queries, keys_values[None], future, self.decoder.layers[0].self_attention.heads.scale)
 
         for layer in self.decoder.layers:
             x = layer(x, attend_and_keep, rotate=rotate)

@@ -42,7 +42,8 @@ class _FixedOwnMemory(MaskedOwnMemory):
         layers, _, _, groups, _, head = like.keys_values.shape
         self.keys_values = like.keys_values.new_zeros(layers, rows, 2, groups, shape.slots, head)
         self.ancestry = like.ancestry.new_zeros(rows, shape.width, shape.slots)
-        self.relative, self.positions = like.relative, like.positions.new_zeros(shape.slots)
+        self.scale, self.relative = like.scale, like.relative
+        self.positions = like.positions.new_zeros(shape.slots)
         self.slots, self.new_positions = like.positions.new_zeros(2, shape.width)
 
     def append_children(self, parents: Tensor) -> None:
@@ -66,7 +67,7 @@ class FixedSession(FusedSession):
         if first.source:
             size = (rows, shape.source_length)
             blocks = [part.new_zeros(*size, *part.shape[2:]) for part in first.source.keys_values]
-            encoded = Encoded(blocks, first.source.padding.new_zeros(size))
+            encoded = Encoded(blocks, first.source.padding.new_zeros(size), first.source.heads)
             self.source = MaskedSourceMemory(encoded, torch.arange(rows, device=self.position.device))
 
     def step_all(self, tokens: Tensor, parents: Tensor) -> list[Tensor]:

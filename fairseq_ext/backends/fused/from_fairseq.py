@@ -61,6 +61,8 @@ def obstacle(model: Any) -> str | None:
 @torch.no_grad()
 def fuse(model: Any, packer: Packer) -> FusedBackend:
     limits = model.encoder.max_positions(), model.decoder.max_positions()
+    for layer in model.encoder.layers.children():  # fairseq 0.12.2 keeps a second copy of its weights
+        packer.release(layer.parameters(recurse=False))
     head = model.decoder.output_projection
     output = packer.linear(head.weight, head.bias)
     return FusedBackend(_stack(model.encoder, packer), _stack(model.decoder, packer), output, limits)
@@ -103,6 +105,6 @@ def _layer(layer: Any, packer: Packer) -> Layer:
 
 
 def _attention(packer: Packer, module: Any, norm: nn.LayerNorm, *beside_queries: nn.Linear) -> Attention:
-    project = packer.joined([module.q_proj, *beside_queries], module.scaling)
-    heads = Heads(module.num_heads, module.num_heads, module.head_dim)
+    project = packer.joined([module.q_proj, *beside_queries])
+    heads = Heads(module.num_heads, module.num_heads, module.head_dim, module.scaling)
     return Attention(LayerNorm(norm), project, packer.joined([module.out_proj]), heads)

@@ -77,16 +77,14 @@ class Fuser:
         def layer(block: Any) -> Layer:
             expand, contract = self._product([block.fc1], activation=self.activation), self._product([block.fc2])
             own, cross = block.self_attn, getattr(block, "encoder_attn", None)
-            heads = Heads(own.num_heads, own.num_heads, own.head_dim)
+            heads = Heads(own.num_heads, own.num_heads, own.head_dim, own.scaling)
             norm = LayerNorm(block.self_attn_layer_norm)
             return Layer(
                 PRE_NORM[stack.config.model_type],
-                self._attention(norm, [own.q_proj, own.k_proj, own.v_proj], own.out_proj, heads, own.scaling),
+                self._attention(norm, [own.q_proj, own.k_proj, own.v_proj], own.out_proj, heads),
                 FeedForward(LayerNorm(block.final_layer_norm), expand, contract),
                 cross
-                and self._attention(
-                    LayerNorm(block.encoder_attn_layer_norm), [cross.q_proj], cross.out_proj, heads, cross.scaling
-                ),
+                and self._attention(LayerNorm(block.encoder_attn_layer_norm), [cross.q_proj], cross.out_proj, heads),
                 cross and self._product([cross.k_proj, cross.v_proj]),
             )
 
@@ -102,7 +100,7 @@ class Fuser:
 
     def _t5(self, stack: Any) -> Stack:
         config = stack.config
-        heads = Heads(config.num_heads, config.num_heads, config.d_kv)
+        heads = Heads(config.num_heads, config.num_heads, config.d_kv, 1)
 
         def layer(block: Any) -> Layer:
             first, *middle, last = block.layer
@@ -112,9 +110,9 @@ class Fuser:
             cross = middle[0].EncDecAttention if middle else None
             return Layer(
                 True,
-                self._attention(_rms_norm(first.layer_norm), [own.q, own.k, own.v], own.o, heads, 1),
+                self._attention(_rms_norm(first.layer_norm), [own.q, own.k, own.v], own.o, heads),
                 FeedForward(_rms_norm(last.layer_norm), expand, self._product([dense.wo]), gate),
-                cross and self._attention(_rms_norm(middle[0].layer_norm), [cross.q], cross.o, heads, 1),
+                cross and self._attention(_rms_norm(middle[0].layer_norm), [cross.q], cross.o, heads),
                 cross and self._product([cross.k, cross.v]),
             )
 
@@ -130,14 +128,14 @@ class Fuser:
     def _llama(self, stack: Any) -> Stack:
         def layer(block: Any) -> Layer:
             own, dense = block.self_attn, block.mlp
-            heads = Heads(stack.config.num_attention_heads, stack.config.num_key_value_heads, own.head_dim)
+            heads = Heads(stack.config.num_attention_heads, stack.config.num_key_value_heads, own.head_dim, own.scaling)
             head_norm = _head_norm(own, heads) if hasattr(own, "q_norm") else None
             norm, parts = _rms_norm(block.input_layernorm), [own.q_proj, own.k_proj, own.v_proj]
             expand = self._product([dense.gate_proj], activation=self.activation)
             contract, gate = self._product([dense.down_proj]), self._product([dense.up_proj])
             return Layer(
                 True,
-                self._attention(norm, parts, own.o_proj, heads, 1 if head_norm else own.scaling, head_norm),
+                self._attention(norm, parts, own.o_proj, heads, head_norm),
                 FeedForward(_rms_norm(block.post_attention_layernorm), expand, contract, gate),
             )
 
@@ -148,19 +146,18 @@ class Fuser:
         return Stack(embedding, [*map(layer, stack.layers)], _rms_norm(stack.norm), rotary=rotary)
 
     def _attention(
-        self, norm: Transform, parts: list[Any], output: Any, heads: Heads, scale: float, head_norm: Any = None
+        self, norm: Transform, parts: list[Any], output: Any, heads: Heads, head_norm: Any = None
     ) -> Attention:
-        return Attention(norm, self._product(parts, scale), self._product([output]), heads, head_norm)
+        return Attention(norm, self._product(parts), self._product([output]), heads, head_norm)
 
-    def _product(self, modules: Sequence[Any], first_scale: float = 1, activation: str = "none") -> Product:
+    def _product(self, modules: Sequence[Any], activation: str = "none") -> Product:
         """The modules' outputs side by side, with any adapters."""
         bases = [getattr(module, "base_layer", module) for module in modules]
         adapted = any(module is not base for module, base in zip(modules, bases, strict=True))
         if not adapted:
-            return self.packer.joined(bases, first_scale, activation)
+            return self.packer.joined(bases, activation)
         downs, ups = zip(*map(_adapter, modules), strict=True)
-        up = torch.block_diag(ups[0] * first_scale, *ups[1:])
-        return AdaptedLinear(self.packer.joined(bases, first_scale), torch.cat(downs), up, activation)
+        return AdaptedLinear(self.packer.joined(bases), torch.cat(downs), torch.block_diag(*ups), activation)
 
 
 def _adapter(module: Any) -> tuple[Tensor, Tensor]:
@@ -177,12 +174,9 @@ def _rms_norm(module: Any) -> Transform:
 
 
 def _head_norm(attention: Any, heads: Heads) -> Transform:
-    queries = (attention.q_norm.weight * attention.scaling).expand(heads.queries, -1)
-    weights, eps = (
-        torch.cat([queries, attention.k_norm.weight.expand(heads.keys, -1)]),
-        attention.q_norm.variance_epsilon,
-    )
-    return lambda x: torch.rms_norm(x, (heads.width,), None, eps).mul_(weights)
+    queries, keys = attention.q_norm, attention.k_norm
+    weights = torch.cat([queries.weight.expand(heads.queries, -1), keys.weight.expand(heads.keys, -1)])
+    return lambda x: torch.rms_norm(x, (heads.width,), None, queries.variance_epsilon).mul_(weights)
 
 
 def _activation(config: Any) -> str:

@@ -16,7 +16,7 @@ Transform = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Attention:
-    """Self-attention's `project` gives q, k and v; cross-attention's gives only q. Either scales q."""
+    """Self-attention's `project` gives q, k and v; cross-attention's gives only q."""
 
     norm: Transform
     project: Product

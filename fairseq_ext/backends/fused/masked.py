@@ -18,7 +18,7 @@ class MaskedOwnMemory:
     def __init__(self, like: Tensor, layers: int, rows: int, heads: Heads, relative: RelativeBias | None) -> None:
         self.keys_values = like.new_zeros(layers, rows, 2, heads.keys, 0, heads.width)
         self.ancestry = like.new_zeros(rows, 1, 0)  # a bias, (R, W, window)
-        self.relative = relative
+        self.scale, self.relative = heads.scale, relative
         self.positions = like.new_zeros(0, dtype=torch.long)  # of each slot's token
         self.used = self.length = 0
 
@@ -42,7 +42,7 @@ class MaskedOwnMemory:
     def attend(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
         window = self.keys_values[layer].movedim(3, 1)[:, : self.ancestry.size(2)]
         window.index_copy_(1, self.slots, keys_values.unflatten(0, (len(window), -1)))
-        return attend(queries, window, self.bias)
+        return attend(queries, window, self.bias, self.scale)
 
     def keep(self, rows: Tensor) -> None:
         self.keys_values, self.ancestry = self.keys_values[:, rows], self.ancestry[rows]
@@ -74,11 +74,11 @@ class MaskedOwnMemory:
 
 class MaskedSourceMemory:
     def __init__(self, encoded: Encoded, sources: Tensor) -> None:
-        self.keys_values, self.padding = encoded
+        self.keys_values, self.padding, self.heads = encoded
         self.keep(sources)
 
     def attend(self, layer: int, queries: Tensor) -> Tensor:
-        return attend(queries, self.keys_values[layer], self.padding[:, None, None])
+        return attend(queries, self.keys_values[layer], self.padding[:, None, None], self.heads.scale)
 
     def keep(self, rows: Tensor) -> None:
         self.keys_values, self.padding = [part[rows] for part in self.keys_values], self.padding[rows]

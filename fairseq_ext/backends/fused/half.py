@@ -1,0 +1,48 @@
+"""Float32 products with weights that are kept in 16 bits, on an x86 CPU.
+
+Most models were saved in 16 bits, so this loses nothing. It halves the memory that a step reads, and unlike oneDNN,
+FBGEMM builds no kernel for each row count.
+"""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from fairseq_ext.backends.fused.linear import ACTIVATIONS, Linear
+
+# Of a row's norm, and less than a float32 product's own rounding. It admits bfloat16's few smallest weights.
+NEGLIGIBLE = 2**-22
+CHECKED_AT_ONCE = 1 << 16
+
+
+class HalfLinear(Linear):
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> None:
+        self.packed, self.activate = True, ACTIVATIONS[activation][0]
+        self.weight = torch.ops.quantized.linear_prepack_fp16(weight.detach(), None if bias is None else bias.detach())
+        self.multiply = torch.ops.quantized.linear_dynamic_fp16.default
+
+    def __call__(self, x: Tensor) -> Tensor:
+        with torch._C.DisableTorchFunction():  # looking for it on the packed weights takes longer than a small product
+            return self.activate(self.multiply(x, self.weight))
+
+
+def fits_in_half(weight: Tensor) -> bool:
+    if not (weight.is_cpu and weight.dtype == torch.float32 and has_half_products()):
+        return False
+    return all(
+        bool(((rows - rows.half()).norm(dim=1) <= NEGLIGIBLE * rows.norm(dim=1)).all())
+        for rows in weight.detach().split(1 + CHECKED_AT_ONCE // weight.size(1))
+    )
+
+
+@functools.cache
+def has_half_products() -> bool:
+    """Whether they exist here, and leave the input in float32."""
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return False
+    x, weight = torch.full((2, 8), 1 + 2**-12), torch.arange(32.0).view(4, 8) % 5
+    try:
+        return torch.equal(HalfLinear(weight)(x), x @ weight.T)
+    except (AttributeError, RuntimeError):
+        return False

@@ -30,7 +30,7 @@ def run(command, flags):
     """The standard output of `fairseq-COMMAND FLAGS`."""
     module = importlib.import_module(f"fairseq_cli.{command}")
     with (
-        mock.patch.object(sys, "argv", [command, *shlex.split(flags)]),
+        mock.patch.object(sys, "argv", [f"fairseq-{command}", *shlex.split(flags)]),
         contextlib.redirect_stdout(io.StringIO()) as out,
     ):
         try:

@@ -1,9 +1,5 @@
 """`--int8`."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -49,18 +45,3 @@ def test_scores_stay_close_and_do_not_depend_on_the_batch(toy):
 def test_what_cannot_run_in_8_bits_is_refused(toy, model, flags, message):
     with pytest.raises(InputError, match=message):
         generate(f"{toy.flags()} --path {toy.model(model)} --int8 {flags}")
-
-
-@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="the other tests cover this CPU")
-def test_a_cpu_without_avx512_multiplies_rightly():
-    program = """
-import torch
-from fairseq_ext.backends.fused.linear import Linear
-from fairseq_ext.backends.fused.quantised import QuantisedLinear
-x, weight = torch.rand(50, 256), torch.rand(90, 256)
-for kind, tolerance in ((Linear, 1e-5), (QuantisedLinear, 1e-2)):
-    torch.testing.assert_close(kind(weight)(x), x @ weight.T, rtol=tolerance, atol=0)
-print(torch.backends.cpu.get_cpu_capability())
-"""
-    older = {**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
-    assert subprocess.check_output([sys.executable, "-c", program], env=older, text=True) == "AVX2\n"

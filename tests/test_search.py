@@ -41,7 +41,7 @@ def test_static_shapes_and_plain_products_give_the_same(joint, flags, monkeypatc
     assert_same(generate(f"{joint} {flags}"), expected)
 
 
-def test_moving_the_cache_loses_nothing(toy, monkeypatch):
+def test_growing_the_cache_and_reusing_its_places_loses_nothing(toy, monkeypatch):
     flags = f"{toy.flags()} --path {toy.model()} --min-len 30 --max-len-b 40"
     expected = generate(f"{flags.replace('ext_t', 't')}")
     monkeypatch.setattr(indexed, "FIRST_CAPACITY", 1)
@@ -89,11 +89,27 @@ def test_two_stage_top_equals_a_full_sort(seed):
     totals = -torch.rand(3, width, generator=generator)
     expected = values.clamp(min=0).log() + totals[:, :, None]
     count = min(2 * width, words)
-    for scores in (Scores(values.clone(), logarithmic=False), Scores(values.clamp(min=0).log())):
+    logarithms, shift = values.clamp(min=0).log(), torch.randn(3, width, 1, generator=generator)
+    for scores in (
+        Scores(values.clone(), logarithmic=False),
+        Scores(logarithms),
+        Scores(logarithms + shift, shift=shift),
+    ):
         found = scores.top(totals, count)
         torch.testing.assert_close(found.totals, expected.flatten(1).topk(count).values)
         picked = expected[torch.arange(3)[:, None], found.parents, found.tokens]
         torch.testing.assert_close(picked[found.totals.isfinite()], found.totals[found.totals.isfinite()])
+
+
+def test_logits_that_stood_for_scores_come_back_unchanged():
+    logits = torch.randn(2, 3, 100, generator=torch.Generator().manual_seed(0))
+    before, expected = logits.clone(), logits.log_softmax(-1)
+    scores = Scores(logits, shift=logits.logsumexp(-1, keepdim=True))
+    for index in ((slice(None), slice(None), 7), (torch.tensor([[1]]), slice(None), torch.tensor([7, 9]))):
+        scores.ban(*index)
+        expected[index] = -torch.inf
+    torch.testing.assert_close(scores.dense(), expected)
+    assert torch.equal(logits, before)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -6,7 +6,11 @@ import pytest
 import slow_rule
 import torch
 from commands import assert_same, best, generate, interactive
+from fairseq import checkpoint_utils
 from fairseq.sequence_generator import SequenceGenerator
+
+from fairseq_ext.compat.checkpoints import read_checkpoint
+from fairseq_ext.loading import load_task
 
 SHORT = "--max-len-b 14"
 
@@ -70,6 +74,22 @@ def test_search_options(toy, task, flags):
 def test_sampling_draws_the_same_samples(toy, task, kind):
     flags = f"--path {toy.model(task=task)} {SHORT} --sampling {kind} --beam 3 --nbest 3 --batch-size 1 --seed 3"
     assert_same(generate(f"{toy.flags(task)} {flags}"), generate(f"{toy.flags(task, stock=True)} {flags}"))
+
+
+def test_a_checkpoint_saved_in_16_bits(toy, tmp_path):
+    state = read_checkpoint(toy.model("post-norm"))
+    torch.save({**state, "model": {name: x.half() for name, x in state["model"].items()}}, tmp_path / "half.pt")
+    compare(toy, f"--path {tmp_path}/half.pt --nbest 5")
+
+
+def test_a_program_of_the_users_gets_every_hypothesis_and_keeps_its_model(toy):
+    task = load_task([f"--path={toy.model()}"])
+    (model,), config = checkpoint_utils.load_model_ensemble([toy.model()], task=task)
+    before = {name: x.clone() for name, x in model.named_parameters()}
+    sample = {"net_input": {"src_tokens": torch.tensor([[5, 6, 2]])}}
+    (found,) = task.inference_step(task.build_generator([model], config.generation), [model], sample)
+    assert len(found) == 5
+    torch.testing.assert_close(dict(model.named_parameters()), before)
 
 
 def test_language_model(toy, tmp_path):

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from fairseq_ext.backends import cuda_graph
 from fairseq_ext.backends.fused.fixed import FixedSession, Shape, bucket
@@ -78,16 +78,16 @@ class _Graph:
         self.too_short_for -= 1
         candidates = scores.top(self.totals, 2 * width)
         self.candidates.copy_(torch.stack([part.double() for part in candidates]))
-        chosen = survivors(candidates, self.ends, width)[2]
+        chosen = survivors(candidates, self.ends, width, torch)[2]
         for state, new in zip((self.totals, self.tokens, self.parents), chosen, strict=True):
             state.copy_(new)
 
-    def load(self, groups: Sequence[Group], beams: Beams, parents: Tensor, too_short_for: Sequence[int]) -> None:
+    def load(self, groups: Sequence[Group], beams: Beams, parents: np.ndarray, too_short_for: Sequence[int]) -> None:
         for session, group in zip(self.sessions, groups, strict=True):
             session.borrow([rows.session for rows in group])
-        given = beams.totals, beams.tokens[:, :, -1], parents, torch.tensor(too_short_for)
+        given = beams.totals, beams.tokens[:, :, -1], parents, np.array(too_short_for)
         for state, new in zip((self.totals, self.tokens, self.parents, self.too_short_for), given, strict=True):
-            state.zero_()[: len(new)] = new
+            state.zero_()[: len(new)] = torch.from_numpy(new)
 
 
 class Graphs:
@@ -105,7 +105,13 @@ class Graphs:
         self._capture = cuda_graph.Capturer()  # the memory of the old one goes with its last graph
 
     def run(
-        self, views: Views, scoring: Scoring, beams: Beams, parents: Tensor, too_short_for: Sequence[int], steps: int
+        self,
+        views: Views,
+        scoring: Scoring,
+        beams: Beams,
+        parents: np.ndarray,
+        too_short_for: Sequence[int],
+        steps: int,
     ) -> list[Candidates] | None:
         """Each step's candidates, on the CPU. None, with nothing changed, if a sentence ran out of words."""
         groups, sentences = self._groups(views), len(parents)

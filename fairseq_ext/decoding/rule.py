@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.backends import softmax
+from fairseq_ext.decoding.plausible import ALL, Words, at_least
 from fairseq_ext.decoding.scores import Scores, log_or_impossible
 
 LEAST_LOGARITHM = -1e4  # stands for log 0 where a score must stay finite
@@ -53,21 +54,25 @@ class Rule:
                 return Scores(_add_language_models(mean.log_softmax(-1), logits))
             return Scores(mean, shift=normaliser)
         probabilities = self._mix(logits.members)
-        p = s = probabilities[:, 0]
-        for index, weight in enumerate(self.contrast_weights, 1):
-            s = torch.sub(s, probabilities[:, index], alpha=weight, out=None if s is p else s)
+        words = ALL
         if self.plausibility or logits.amateurs:
-            confidence = p.amax(-1, keepdim=True)
+            confidence = probabilities[:, 0].amax(-1, keepdim=True)
             if self.plausibility:
-                s = s.masked_fill_(p < self.plausibility * confidence, 0)
+                words = at_least(probabilities[:, 0], self.plausibility * confidence)
+            confidence = words.pick(confidence)
+        p = s = words.pick(probabilities[:, 0])
+        for index, weight in enumerate(self.contrast_weights, 1):
+            s = torch.sub(s, words.pick(probabilities[:, index]), alpha=weight, out=None if s is p else s)
+        if self.plausibility:
+            s = s.masked_fill_(p < self.plausibility * confidence, 0)
         if not (logits.amateurs or logits.language_models):
-            return Scores(s, logarithmic=False)
+            return Scores(words.spread(s, 0), logarithmic=False)
         scores = log_or_impossible(s)
         if logits.amateurs:
             gamma = 1 - confidence**self.amateur_beta if self.amateur_weight is None else self.amateur_weight
             # Where the amateur rules a word out as well, -inf + inf would give NaN.
-            scores -= self._mix_logarithms(logits.amateurs).clamp_(min=LEAST_LOGARITHM).mul_(gamma)
-        return Scores(_add_language_models(scores, logits))
+            scores -= self._mix_logarithms(logits.amateurs, words).clamp_(min=LEAST_LOGARITHM).mul_(gamma)
+        return Scores(_add_language_models(words.spread(scores, -math.inf), logits))
 
     def plain(self, logits: Logits) -> Tensor:
         """log p, with any language model: what a token scores when it is forced or nothing else is left."""
@@ -81,13 +86,13 @@ class Rule:
         tempered = [logits if self.temperature == 1 else self._temper(logits) for logits, _ in terms]
         return _mixture(tempered, [weight / total for _, weight in terms])
 
-    def _mix_logarithms(self, terms: Sequence[Term]) -> Tensor:
+    def _mix_logarithms(self, terms: Sequence[Term], words: Words = ALL) -> Tensor:
         """The mixture for the true input, as logarithms that do not underflow. -> (B, W, V)."""
         terms = [Term(logits[:, 0], weight) for logits, weight in terms]
         if len(terms) == 1 or not self.average_probabilities:
-            return self._mean_logits(terms).log_softmax(-1)
+            return words.log_softmax(self._mean_logits(terms))
         total = sum(weight for _, weight in terms)
-        weighted = [self._temper(logits).log_softmax(-1).add_(math.log(w / total)) for logits, w in terms]
+        weighted = [words.log_softmax(self._temper(logits)).add_(math.log(w / total)) for logits, w in terms]
         return torch.stack(weighted).logsumexp(0)
 
     def _mean_logits(self, terms: Sequence[Term]) -> Tensor:

@@ -30,6 +30,10 @@ class Scores:
         self._maxima: Tensor | None = None
         self._overwritten: list[tuple[Any, Tensor]] = []
 
+    def beside(self, array: np.ndarray) -> Tensor:
+        """As a tensor on the scores' device."""
+        return torch.from_numpy(array).to(self._values.device)
+
     def dense(self) -> Tensor:
         """All scores as logarithms, -inf where impossible. The caller may change them in place."""
         own = self._shifted(self._values)

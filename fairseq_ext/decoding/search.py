@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,7 +56,7 @@ class Search:
             len(self.limits),
             self.options.beam_size if self.strategy.needs_full_width else 1,
             start=self.views.start[0],
-            ends=self.ends,
+            ends=self.scoring.ends,
             options=self.options,
         )
         self.number = self.graphs_from = 0  # the next step, and the first that a graph may take
@@ -67,7 +68,7 @@ class Search:
             newest = self._choose() if replayed is None else replayed
         return self.beams.results()
 
-    def _choose(self) -> Tensor:
+    def _choose(self) -> np.ndarray:
         """One step. Returns the parents of the hypotheses that go on."""
         step = self._score(self.number)
         chosen, parents = self.beams.advance(self.strategy.select(step, self.beams), step.width)
@@ -75,17 +76,18 @@ class Search:
         self.number += 1
         return parents
 
-    def _keep_unfinished(self, parents: Tensor) -> Tensor | None:
+    def _keep_unfinished(self, parents: np.ndarray) -> np.ndarray | None:
         unfinished = self.beams.unfinished_rows()
         if len(unfinished) in (0, parents.shape[0]):
             return parents if unfinished else None
-        rows = torch.tensor(unfinished, device=parents.device)
         self.limits = [self.limits[row] for row in unfinished]
-        for part in (self.beams, self.strategy, self.views):
-            part.keep(rows)
-        return parents[rows]
+        self.beams.keep(unfinished)
+        rows = torch.tensor(unfinished, device=self.views.device)
+        self.strategy.keep(rows)
+        self.views.keep(rows)
+        return parents[unfinished]
 
-    def _replay(self, graphs: Graphs, parents: Tensor) -> Tensor | None:
+    def _replay(self, graphs: Graphs, parents: np.ndarray) -> np.ndarray | None:
         """As `_choose`, for several steps in which no token is forced. None if there are none to take."""
         steps = min(STEPS, *(limits.longest - self.number for limits in self.limits))
         last_forced = max(len(limits.forced) for limits in self.limits)
@@ -96,12 +98,10 @@ class Search:
         if found is None:
             self.graphs_from = self.number + steps
             return None
-        self.beams.move_to("cpu")
         for candidates in found:
             _, parents = self.beams.advance(candidates, self.beams.width)
-        self.beams.move_to(self.views.device)
         self.number += steps
-        return parents.to(self.views.device)
+        return parents
 
     def _score(self, number: int) -> Step:
         logits = self._lead_logits(number) if number < len(self.views.lead) else self.views.logits()
@@ -149,7 +149,7 @@ class Search:
         if too_short:
             scores.ban(torch.tensor(too_short, device=self.views.device)[:, None], EVERY, self.ends)
         if 0 < self.options.no_repeat_ngram_size <= number:
-            scores.ban(*repeating_tokens(self.beams.tokens[:, :, 1:], self.options.no_repeat_ngram_size))
+            scores.ban(*repeating_tokens(scores.beside(self.beams.tokens[:, :, 1:]), self.options.no_repeat_ngram_size))
         return scores
 
     def _force(self, scores: Scores, tokens: Tensor, plain: Tensor) -> None:
@@ -165,14 +165,14 @@ class Search:
 
     def _stuck(self, scores: Scores) -> Tensor | None:
         """A (B, W) mask of the hypotheses that need other scores to go on, if there are any."""
-        best = scores.best_of_each()
+        best = scores.best_of_each().cpu().numpy()
         if not self.strategy.beams_are_independent:
-            best = (best + self.beams.totals).amax(1, keepdim=True)
-        if best.min().item() > -math.inf:
+            best = (best + self.beams.totals).max(1, keepdims=True)
+        if best.min() > -math.inf:
             return None
-        if best.isnan().any():
+        if np.isnan(best).any():
             raise self.views.nan_error()
-        return (best == -math.inf).expand(-1, self.beams.width)
+        return scores.beside(best == -math.inf).expand(-1, self.beams.width)
 
 
 def repeating_tokens(tokens: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:

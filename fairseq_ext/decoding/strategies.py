@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from fairseq import search
 from fairseq.token_generation_constraints import OrderedConstraintState
@@ -32,9 +33,9 @@ class BeamStrategy:
     beams_are_independent = False
 
     def select(self, step: Step, beams: Beams) -> Candidates:
-        return step.scores.top(beams.totals, 2 * step.width)
+        return step.scores.top(step.scores.beside(beams.totals), 2 * step.width)
 
-    def went_on_with(self, chosen: Tensor) -> None:
+    def went_on_with(self, chosen: np.ndarray) -> None:
         """Hears which candidates became the next hypotheses."""
 
     def keep(self, rows: Tensor) -> None:
@@ -48,8 +49,8 @@ class FairseqStrategy(BeamStrategy):
         self.strategy, self.ids = strategy, ids
 
     def select(self, step: Step, beams: Beams) -> Candidates:
-        history = beams.running_totals[:, :, 1:]
-        tokens = beams.tokens.flatten(0, 1)
+        history = step.scores.beside(beams.running_totals[:, :, 1:])
+        tokens = step.scores.beside(beams.tokens).flatten(0, 1)
         return Candidates(*self.strategy.step(step.number, step.scores.dense(), history, tokens, self.ids))
 
     def keep(self, rows: Tensor) -> None:
@@ -85,7 +86,7 @@ class ConstraintStrategy(FairseqStrategy):
                 self._allow_next_tokens(step, row, states)
                 unmet = [beam for beam, state in enumerate(states) if not state.finished]
                 for beam in unmet if len(beams.ends) > 1 else ():  # fairseq holds back only the first
-                    step.scores.ban(row, beam, beams.ends)
+                    step.scores.ban(row, beam, step.scores.beside(beams.ends))
             elif step.forced[row] == beams.end and not any(
                 state.finished and live for state, live in zip(states, alive[row], strict=True)
             ):
@@ -93,8 +94,8 @@ class ConstraintStrategy(FairseqStrategy):
                 states[:] = [OrderedConstraintState.create(torch.zeros(1, dtype=torch.long))] * len(states)
         return super().select(step, beams)
 
-    def went_on_with(self, chosen: Tensor) -> None:
-        self.strategy.update_constraints(chosen)
+    def went_on_with(self, chosen: np.ndarray) -> None:
+        self.strategy.update_constraints(torch.from_numpy(chosen))
 
     def keep(self, rows: Tensor) -> None:
         super().keep(rows)

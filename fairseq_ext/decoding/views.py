@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -122,13 +123,14 @@ class Views:
         )
         return Logits(members, (), language_models)
 
-    def step(self, tokens: Tensor, parents: Tensor) -> None:
+    def step(self, tokens: np.ndarray, parents: np.ndarray) -> None:
         """Extend hypotheses `parents` by `tokens`, both (B, W)."""
         if self.width == 1:
-            parents = torch.zeros_like(parents)  # whatever the search calls it, there is only one
-        self.width = tokens.size(1)
+            parents = np.zeros_like(parents)  # whatever the search calls it, there is only one
+        self.width = tokens.shape[1]
+        tensors = [torch.from_numpy(np.ascontiguousarray(x)).to(self.device) for x in (tokens, parents)]
         for rows in self._all:
-            rows.step(tokens, parents)
+            rows.step(*tensors)
 
     def keep(self, sentences: Tensor) -> None:
         for rows in self._all:

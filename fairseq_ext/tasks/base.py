@@ -161,6 +161,7 @@ class ExtTask(FairseqTask):
             raise InputError("--save-soft-targets is for decoding: to train on a store, give --soft-targets")
         task = super().setup_task(cls.stock_config(cfg), **kwargs)
         task.cfg, task.method, task.command = cfg, method, command
+        map_when_loaded(())  # whatever an earlier task asked for
         if command.paths and os.path.basename(sys.argv[0]) in DECODING_PROGRAMS:
             collect_seldom()
             task.own_models()

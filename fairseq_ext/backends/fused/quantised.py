@@ -11,7 +11,7 @@ from torch import Tensor
 from fairseq_ext.backends.fused.linear import ACTIVATIONS, TYPICAL_ROWS, Linear
 
 TINY = 1e-30
-_MIDDLE = torch.tensor(128.5)  # the zero point, and the half that makes truncation round
+MIDDLE = 128.5  # the zero point, and the half that makes truncation round
 
 
 class QuantisedLinear(Linear):
@@ -21,12 +21,13 @@ class QuantisedLinear(Linear):
         self.activate = ACTIVATIONS[activation][0]
         self.scales = weight.abs().amax(1).clamp_(min=TINY) / (levels or weight_levels())
         self.zeros = torch.zeros(len(weight), dtype=torch.int32)
+        self.middles = torch.full(weight.shape[1:], MIDDLE)  # torch does not vectorise with a single one
         whole = weight.div(self.scales[:, None]).round_().to(torch.int8)
         self.weight = torch.ops.onednn.qlinear_prepack(whole, [TYPICAL_ROWS, weight.size(1)])
 
     def multiply_packed(self, x: Tensor) -> Tensor:
         steps = x.abs().amax(1, keepdim=True).div_(127).clamp_(min=TINY)
-        whole = torch.addcdiv(_MIDDLE, x, steps).to(torch.uint8)
+        whole = torch.addcdiv(self.middles, x, steps).short().byte()  # faster than in one cast
         y = torch.ops.onednn.qlinear_pointwise.default(
             whole, 1.0, 128, self.weight, self.scales, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )

@@ -26,7 +26,8 @@ import sys
 assert "fairseq_ext_startup" in sys.modules and not {"torch", "fairseq", "fairseq_ext"} & set(sys.modules)
 import dataclasses, torch
 before = dataclasses._process_class, set(map(repr, torch.serialization.get_safe_globals()))
-import fairseq
+import fairseq, gc
+assert gc.isenabled()
 assert "fairseq_ext" not in sys.modules and dataclasses._process_class is before[0]
 assert "<class 'argparse.Namespace'>" not in map(repr, torch.serialization.get_safe_globals())
 """,

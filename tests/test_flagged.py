@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import sys
 
 import pytest
 import sacrebleu
@@ -113,3 +114,9 @@ def test_tune_says_when_plain_is_best_and_when_time_ran_out(toy, tmp_path):
 def test_tune_refuses_unequal_files(toy, tmp_path):
     with pytest.raises(InputError, match=r"has 1 lines but .* has 2"):
         ext(f"tune --path {toy.model()} {write(tmp_path, ['w1', 'w2'], ['w1'])}")
+
+
+def test_a_missing_language_identifier_is_named(toy, monkeypatch):
+    monkeypatch.setitem(sys.modules, "py3langid", None)
+    with pytest.raises(InputError, match="pip install py3langid"):
+        generate(f"{toy.flags()} --path {toy.model()} --contrast-when flagged")

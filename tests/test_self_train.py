@@ -18,7 +18,8 @@ from toy import sentences, transformer, write
 from fairseq_ext import InputError, Translator
 from fairseq_ext.compat.checkpoints import read_checkpoint
 from fairseq_ext.errors import JobError
-from fairseq_ext.evaluation.significance import chrf_statistics, paired_p_value
+from fairseq_ext.evaluation.counts import sentence_counts
+from fairseq_ext.evaluation.significance import paired_p_value
 from fairseq_ext.pipelines.settings import SelfTrainSettings, read_settings
 from fairseq_ext.soft_targets import Store
 
@@ -174,7 +175,7 @@ def test_the_paired_test_is_sacrebleus(seed):
     _, results = PairedTest(
         [("a", one), ("b", other)], {"": sacrebleu.CHRF()}, [references], test_type="bs", n_samples=1000
     )()
-    before, after = chrf_statistics(one, references), chrf_statistics(other, references)
+    before, after = sentence_counts(one, references), sentence_counts(other, references)
     assert paired_p_value([before], [after]) == pytest.approx(results["chrF2"][1].p_value, abs=2e-3)
     assert paired_p_value([before, after], [after, before]) == 1
 

@@ -5,7 +5,7 @@ import hashlib
 import pickle
 import re
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ class Checkpoint:
     hub: Mapping[str, Any] | None  # the recipe of a hub model
     task: str
     text_stages: Mapping[str, Mapping[str, Any]]  # its "tokenizer" and "bpe" settings, if it has any
+    rate: float | None  # the first learning rate
 
 
 def fingerprint(symbols: list[str]) -> str:
@@ -51,7 +52,9 @@ def file_digest(paths: Iterable[Path]) -> str:
 def inspect_checkpoint(path: str, overrides: Mapping[str, Any] | None = None) -> Checkpoint:
     state = read_checkpoint(path)
     config = state.get("cfg") or {}
-    task, model = (_as_mapping(state.get("args") or config.get(part)) for part in ("task", "model"))
+    parts = ("task", "model", "optimization")
+    task, model, optimization = (_as_mapping(state.get("args") or config.get(part)) for part in parts)
+    rates = optimization.get("lr")
     ours = (state.get("task_state") or {}).get(STATE_KEY, {})
     if ours.get("version", STATE_VERSION) > STATE_VERSION:
         raise InputError(f"the checkpoint {path} was written by a newer fairseq-ext: upgrade to read it")
@@ -65,6 +68,7 @@ def inspect_checkpoint(path: str, overrides: Mapping[str, Any] | None = None) ->
         ours.get("hub"),
         str(task.get("task") or task.get("_name") or "translation"),
         {stage: _text_stage(stage, config, task) for stage in ("tokenizer", "bpe")},
+        rates[0] if isinstance(rates, Sequence) and rates else None,
     )
 
 

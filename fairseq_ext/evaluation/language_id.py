@@ -1,5 +1,6 @@
 """Finds translations in the wrong language, with py3langid, whose model comes in its package."""
 
+import importlib.util
 import math
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
@@ -65,6 +66,12 @@ class OffTargetDetector:
     @cached_property
     def _target(self) -> set[str]:
         return _labels(self._target_lang)
+
+
+def check_libraries() -> None:
+    """A copied plugin folder comes without them."""
+    if missing := [name for name in ("langcodes", "py3langid") if importlib.util.find_spec(name) is None]:
+        raise InputError(f"finding off-target output needs more libraries: pip install {' '.join(missing)}")
 
 
 @cache

@@ -28,6 +28,11 @@ _WORD_OR_SIGN = regex.compile(rf"{_WORD.pattern}|\S")
 _LOOP = re.compile(r"(\D{1,20}?)\1{3,}")
 
 
+def repeats_itself(source: str, hypothesis: str) -> bool:
+    """By either rule."""
+    return oscillating(source, hypothesis) or tng(source, hypothesis)
+
+
 def tng(source: str, hypothesis: str) -> bool:
     """The top n-gram rule: the most frequent 4-gram of words occurs at least twice more than the source's."""
     return _top_ngram_count(hypothesis) - _top_ngram_count(source) >= TNG_EXCESS

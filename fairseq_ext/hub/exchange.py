@@ -8,7 +8,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from fairseq_ext.compat.checkpoints import STATE_KEY, STATE_VERSION, inspect_checkpoint, read_checkpoint
+from fairseq_ext.compat.checkpoints import STATE_KEY, STATE_VERSION, Checkpoint, inspect_checkpoint, read_checkpoint
 from fairseq_ext.errors import InputError
 from fairseq_ext.hub.dictionary import HubDictionary
 from fairseq_ext.hub.families import layout_of
@@ -73,10 +73,13 @@ def dictionary_folder(path: str) -> Path:
 
 
 def recipe_of(path: str) -> Recipe:
-    state = inspect_checkpoint(path).hub
-    if state is None:
-        raise InputError(f"{path} is a fairseq model, not a hub model: their vocabularies differ")
-    return Recipe.from_state(state)
+    return recipe_in(inspect_checkpoint(path))
+
+
+def recipe_in(checkpoint: Checkpoint) -> Recipe:
+    if checkpoint.hub is None:
+        raise InputError(f"{checkpoint.path} is a fairseq model, not a hub model: their vocabularies differ")
+    return Recipe.from_state(checkpoint.hub)
 
 
 def export_model(path: str, output: str | Path, *, adapter: bool = False) -> None:

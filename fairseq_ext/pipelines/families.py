@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from fairseq_ext.compat.checkpoints import inspect_checkpoint, read_checkpoint
+from fairseq_ext.compat.checkpoints import inspect_checkpoint
 from fairseq_ext.errors import InputError
 from fairseq_ext.loading import first_pass, load_task
 from fairseq_ext.models.inherited import ARCHITECTURE
@@ -62,9 +62,7 @@ class CheckpointFamily:
     def __init__(self, path: str, flags: Sequence[str], pair: Direction) -> None:
         self.flags, self.pair = [f"--path={path}", *flags], pair
         self.checkpoint = inspect_checkpoint(path)
-        state = read_checkpoint(path)
-        rates = state["args"].lr if state.get("args") else state["cfg"].get("optimization", {}).get("lr")
-        self.rate = rates[0] if rates else SCRATCH_LR
+        self.rate = SCRATCH_LR if self.checkpoint.rate is None else self.checkpoint.rate
         given, _ = first_pass([*self.flags, "-s", pair.source, "-t", pair.target])
         folder, self.values = recorded.recorded_values(self.checkpoint, given)
         self.languages = recorded.known_languages(self.values)

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_ext.errors import ModelError
+from fairseq_ext.evaluation.counts import score_of, sentence_counts
 from fairseq_ext.evaluation.faults import fault_of
 from fairseq_ext.evaluation.language_id import OffTargetDetector
-from fairseq_ext.evaluation.significance import chrf_of, chrf_statistics
 from fairseq_ext.pipelines.families import Model
 from fairseq_ext.pipelines.filtering import listed
 from fairseq_ext.pipelines.stages import Stage
@@ -42,14 +42,14 @@ class Attempt:
     @cached_property
     def statistics(self) -> np.ndarray:
         if self.reference:
-            return chrf_statistics(list(read_lines(self.output)), list(read_lines(self.reference)))
+            return sentence_counts(list(read_lines(self.output)), list(read_lines(self.reference)))
         # A copy would come back perfect, so a faulty translation counts as none.
         back = zip(read_lines(_back(self.output)), self.faults, strict=True)
-        return chrf_statistics(["" if fault else line for line, fault in back], list(read_lines(self.source)))
+        return sentence_counts(["" if fault else line for line, fault in back], list(read_lines(self.source)))
 
     @property
     def chrf(self) -> float:
-        return chrf_of(self.statistics.sum(0))
+        return score_of(self.statistics.sum(0))
 
 
 Attempts = dict[Direction, Attempt]

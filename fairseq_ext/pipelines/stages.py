@@ -139,9 +139,7 @@ class Run:
                     job.marker.parent.mkdir(exist_ok=True)
                     job.marker.touch()
             self.cluster.run([job for stage in stages for job in stage.jobs], record_progress)
-        for stage in stages:
-            if not stage.done:
-                self._record(stage, stage.folder)
+            record_progress()  # a killed run may have left no job to wait for
 
     def _record(self, stage: Stage, folder: Path) -> None:
         commands = [shlex.join(command) for job in stage.jobs for command in job.commands]

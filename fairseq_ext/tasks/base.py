@@ -26,6 +26,7 @@ from fairseq_ext.decoding.options import MethodOptions
 from fairseq_ext.decoding.search import SpecialTokens
 from fairseq_ext.decoding.sources import SourcePool
 from fairseq_ext.errors import InputError, print_without_traceback
+from fairseq_ext.evaluation.language_id import check_libraries
 from fairseq_ext.garbage import collect_seldom
 from fairseq_ext.models import inherited
 from fairseq_ext.tasks.assembly import assemble_generator
@@ -190,6 +191,8 @@ class ExtTask(FairseqTask):
         self.validation = Validation(self.cfg, self.target_dictionary) if self.cfg.eval_bleu else None
         self._validator: Generator | None = None
         self.check_contrast_languages()
+        if method.contrast_when == "flagged":
+            check_libraries()
         self.amateur_path = self.find_checkpoint(path) if (path := method.amateur_checkpoint()) else None
         self.teacher_paths = [self.find_checkpoint(path) for path in command.teachers]
         paths = [*([] if command.sharded_checkpoints else command.paths), *self.teacher_paths, self.amateur_path]

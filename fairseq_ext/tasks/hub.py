@@ -105,10 +105,10 @@ class ExtHubTask(ExtTask, TranslationTask):
         wrong_languages(self.method, self.layout, self.pair)
 
     def check_checkpoints(self, checkpoints: Sequence[Checkpoint]) -> None:
-        from fairseq_ext.hub.exchange import recipe_of
+        from fairseq_ext.hub.exchange import recipe_in
 
         for checkpoint in checkpoints:
-            self._check_tokenizer(recipe_of(checkpoint.path))
+            self._check_tokenizer(recipe_in(checkpoint))
 
     def find_checkpoint(self, path: str) -> str:
         from fairseq_ext.hub.exchange import as_checkpoint
@@ -181,10 +181,10 @@ class ExtHubTask(ExtTask, TranslationTask):
 
     def _models_on(self, origin: Any) -> int:
         """How many of those that decode use its weights as the hub has them."""
-        from fairseq_ext.hub.recipe import Recipe
+        from fairseq_ext.hub.exchange import recipe_in
 
         paths = filter(None, [*self.command.paths, self.amateur_path])
-        recipes = [Recipe.from_state(self.checkpoints[path].hub or {}) for path in paths]
+        recipes = [recipe_in(self.checkpoints[path]) for path in paths]
         return sum(recipe.origin == origin and not recipe.own_weights for recipe in recipes)
 
     def check_generation(self, flags: Any) -> None:

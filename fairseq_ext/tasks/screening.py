@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from fairseq_ext.decoding.flagged import OSCILLATING
 from fairseq_ext.evaluation.language_id import OffTargetDetector
-from fairseq_ext.evaluation.oscillation import oscillating, tng
+from fairseq_ext.evaluation.oscillation import repeats_itself
 from fairseq_ext.text.layouts import Direction, Tokens
 
 if TYPE_CHECKING:
@@ -34,4 +34,4 @@ class TextScreen:
         tags = self.task.data_layout().decoder_tags.values() if self.task.direction() is None else ()
         pair = self.task.codec.readable(source, source=True), self.task.codec.readable(output, [*self.hidden, *tags])
         off_target = self.prepare(direction).classify(pair[1])
-        return (*[OSCILLATING] * (oscillating(*pair) or tng(*pair)), *filter(None, [off_target]))
+        return (*[OSCILLATING] * repeats_itself(*pair), *filter(None, [off_target]))

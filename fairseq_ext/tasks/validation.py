@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
 from fairseq.data import Dictionary, encoders
 from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
@@ -15,6 +14,7 @@ from fairseq.tasks.translation import TranslationConfig
 from sacrebleu.metrics import BLEU, CHRF
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.evaluation.counts import score_of, sentence_counts
 from fairseq_ext.tasks.generator import Generator
 from fairseq_ext.text.layouts import Tokens
 
@@ -55,7 +55,7 @@ class Validation:
         return {
             f"_{name}_{index}": int(count)
             for name, metric in self.metrics.items()
-            for index, count in enumerate(np.sum(metric._extract_corpus_statistics(hypotheses, [references]), 0))
+            for index, count in enumerate(sentence_counts(hypotheses, references, metric).sum(0))
         }
 
     def reduce(self, logs: Sequence[dict[str, Any]]) -> None:
@@ -74,8 +74,8 @@ class Validation:
 
 def _derive(metric: Any, name: str, count: int) -> Any:
     def score(meters: Any) -> float:
-        sums = [int(meters[f"_{name}_{index}"].sum) for index in range(count)]
-        return round(metric._compute_score_from_stats(sums).score, 2)
+        sums = [meters[f"_{name}_{index}"].sum for index in range(count)]
+        return round(score_of(sums, metric), 2)
 
     return score
 

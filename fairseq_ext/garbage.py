@@ -1,6 +1,5 @@
 """Keeps Python's collector from going through the million objects that torch and fairseq import, time after time."""
 
-import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,6 @@ YOUNG_OBJECTS = 50_000  # between two collections
 def collect_seldom() -> None:
     """For a command, whose process is ours."""
     gc.set_threshold(YOUNG_OBJECTS)
-    atexit.register(gc.freeze)
 
 
 @contextmanager

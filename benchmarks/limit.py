@@ -9,6 +9,7 @@ import torch
 
 from benchmarks.speed import CPU
 from fairseq_ext import Translator
+from fairseq_ext.backends.fused.half import HalfLinear
 from fairseq_ext.backends.fused.linear import Linear
 from fairseq_ext.backends.fused.quantised import QuantisedLinear
 
@@ -26,14 +27,19 @@ def best_rate(kind: type[Linear]) -> float:
 
 
 def operations(translator: Translator, lines: list[str]) -> int:
-    multiply, counts = Linear.__call__, []
+    counts = []
 
-    def counting(product: Linear, x: torch.Tensor) -> torch.Tensor:
-        y = multiply(product, x)
-        counts.append(2 * x.numel() * y.size(1))
-        return y
+    def counting(kind: type[Linear]):
+        multiply = kind.__call__
 
-    with mock.patch.object(Linear, "__call__", counting):
+        def count(product: Linear, x: torch.Tensor) -> torch.Tensor:
+            y = multiply(product, x)
+            counts.append(2 * x.numel() * y.size(1))
+            return y
+
+        return mock.patch.object(kind, "__call__", count)
+
+    with counting(Linear), counting(HalfLinear):
         translator.translate(lines)
     return sum(counts)
 

@@ -63,12 +63,12 @@ def small(members: int = 1, lines: int = 1000, *, news: bool = False) -> Subject
 
 
 @functools.cache
-def base(members: int = 1, lines: int = 256, *, words: int = 32_000, length: int = 24) -> Subject:
-    """6+6 layers of width 512 with random weights, on random words."""
-    model = KEPT / f"base-{words}"
+def base(members: int = 1, lines: int = 256, *, words: int = 32_000, length: int = 24, half: bool = False) -> Subject:
+    """6+6 layers of width 512 with random weights, on random words. With `half`, as --fp16 saves them."""
+    model = KEPT / f"base-{words}{'-half' * half}"
     if not model.exists():
         with atomic_folder(model) as draft:
-            _random_model(draft, words)
+            _random_model(draft, words, half)
     draw = random.Random(0)
     text = [" ".join(f"w{draw.randrange(words - 4)}" for _ in range(length - 1)) for _ in range(lines)]
     folder = _data(f"random-{words}-{length}-{lines}", [text], [text], model / "dict.txt")
@@ -102,7 +102,7 @@ def _write(folder: Path, names, texts: list[list[str]]) -> None:
         (folder / name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
 
 
-def _random_model(folder: Path, words: int) -> None:
+def _random_model(folder: Path, words: int, half: bool) -> None:
     _write(folder, ("dict.txt", "text.en", "text.de"), [[f"w{n} 1" for n in range(words - 4)], ["w1"], ["w2"]])
     dictionaries = f"--srcdict {folder}/dict.txt --joined-dictionary"
     run(
@@ -113,5 +113,7 @@ def _random_model(folder: Path, words: int) -> None:
     run("train", f"{folder} {BASE} {brief} --num-workers 0 --save-dir {folder}")
     state = read_checkpoint(str(folder / "checkpoint_last.pt"))
     state.pop("last_optimizer_state", None)
+    if half:
+        state["model"] = {name: tensor.half() for name, tensor in state["model"].items()}
     torch.save(state, folder / "model.pt")
     (folder / "checkpoint_last.pt").unlink()

@@ -13,6 +13,7 @@ from fairseq_ext.backends.fused.half import HalfLinear, has_half_products
 from fairseq_ext.backends.fused.packing import Packer
 from fairseq_ext.decoding import plausible
 from fairseq_ext.decoding.rule import Logits, Rule, Term
+from fairseq_ext.loading import as_flags, load_task
 
 
 @pytest.mark.skipif(not has_half_products(), reason="torch has no 16-bit weights for this CPU")
@@ -35,6 +36,13 @@ def test_weights_are_halved_only_where_nothing_is_lost(saved, scale, halved):
     for x in (torch.randn(rows, 700) for rows in (1, 15, 333)):
         expected = F.gelu(F.linear(x.double(), weight.double(), bias.double()))
         torch.testing.assert_close(product(x).double(), expected, rtol=0, atol=2e-4 * scale)
+
+
+@pytest.mark.skipif(not has_half_products(), reason="torch has no 16-bit weights for this CPU")
+@pytest.mark.parametrize(("flags", "halved"), [({}, False), ({"batch_size": 1}, True), ({"buffer_size": 2}, True)])
+def test_a_large_matrix_is_halved_only_for_small_batches(toy, flags, halved):
+    packer = load_task(as_flags(path=toy.model(), **flags)).packer()
+    assert isinstance(packer.linear(torch.ones(4096, 512), None), HalfLinear) == halved
 
 
 def test_one_finer_weight_keeps_all_in_float32():

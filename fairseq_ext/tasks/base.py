@@ -107,7 +107,8 @@ class ExtTask(FairseqTask):
 
     def packer(self, *, shared_weights: bool = False) -> Packer:
         aligns = self.command.paths and self.command.root.generation.print_alignment  # with the models' own modules
-        return Packer(int8=self.method.int8, consume=self.owns_models and not (aligns or shared_weights))
+        consume = self.owns_models and not (aligns or shared_weights)
+        return Packer(int8=self.method.int8, consume=consume, rows=self.command.most_hypotheses)
 
     def note_backend(self, name: str, obstacle: str | None) -> None:
         if obstacle and self.method.int8:

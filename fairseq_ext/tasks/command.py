@@ -2,6 +2,7 @@
 
 import ast
 import logging
+import math
 import os
 from dataclasses import dataclass, field
 from typing import Any
@@ -88,6 +89,14 @@ class Command:
     @property
     def on_cpu(self) -> bool:
         return self.root is not None and (self.root.common.cpu or not torch.cuda.is_available())
+
+    @property
+    def most_hypotheses(self) -> float:
+        """In one step of a search."""
+        if not self.paths or self.root.generation.score_reference:
+            return math.inf
+        sentences = self.root.dataset.batch_size, self.root.interactive.buffer_size
+        return min(count or math.inf for count in sentences) * self.root.generation.beam
 
     def check_int8(self) -> None:
         if not self.on_cpu:

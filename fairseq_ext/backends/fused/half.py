@@ -1,6 +1,6 @@
 """Float32 products with weights that are kept in 16 bits, on an x86 CPU.
 
-Most models were saved in 16 bits, so this loses nothing. It halves the memory that a step reads, and unlike oneDNN,
+Many models were saved in 16 bits, so this loses nothing. It halves the memory that a step reads, and unlike oneDNN,
 FBGEMM builds no kernel for each row count.
 """
 
@@ -14,6 +14,8 @@ from fairseq_ext.backends.fused.linear import ACTIVATIONS, Linear
 # Of a row's norm, and less than a float32 product's own rounding. It admits bfloat16's few smallest weights.
 NEGLIGIBLE = 2**-22
 CHECKED_AT_ONCE = 1 << 16
+# FBGEMM reads the whole matrix again for about so many rows, which is slow unless it stays in the cache.
+FEW_ROWS, CACHED_WEIGHTS = 16, 2_000_000
 
 
 class HalfLinear(Linear):
@@ -27,7 +29,12 @@ class HalfLinear(Linear):
             return self.activate(self.multiply(x, self.weight))
 
 
-def fits_in_half(weight: Tensor) -> bool:
+def half_pays(weight: Tensor, rows: float) -> bool:
+    """For products of about so many rows."""
+    return (rows <= FEW_ROWS or weight.numel() <= CACHED_WEIGHTS) and _fits_in_half(weight)
+
+
+def _fits_in_half(weight: Tensor) -> bool:
     if not (weight.is_cpu and weight.dtype == torch.float32 and has_half_products()):
         return False
     return all(

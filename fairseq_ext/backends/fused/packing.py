@@ -1,24 +1,28 @@
 """Turns a model's linear modules into products, each set of weights once."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fairseq_ext.backends.fused.half import HalfLinear, fits_in_half
+from fairseq_ext.backends.fused.half import HalfLinear, half_pays
 from fairseq_ext.backends.fused.linear import Linear
 from fairseq_ext.backends.fused.quantised import QuantisedLinear
 
 
 class Packer:
-    def __init__(self, *, int8: bool = False, consume: bool = False) -> None:
-        """With `consume`, the modules give up their weights, so that memory holds each only once."""
-        self.int8, self.consume = int8, consume
+    def __init__(self, *, int8: bool = False, consume: bool = False, rows: float = math.inf) -> None:
+        """With `consume`, the modules give up their weights, so that memory holds each only once.
+
+        `rows` is how many hypotheses a step has at most.
+        """
+        self.int8, self.consume, self.rows = int8, consume, rows
         self._packed: dict[tuple[Any, ...], Linear] = {}
 
     def linear(self, weight: Tensor, bias: Tensor | None, activation: str = "none") -> Linear:
-        kind = QuantisedLinear if self.int8 else HalfLinear if fits_in_half(weight) else Linear
+        kind = QuantisedLinear if self.int8 else HalfLinear if half_pays(weight, self.rows) else Linear
         return kind(weight, bias, activation)
 
     def joined(self, modules: Sequence[Any], activation: str = "none") -> Linear:

@@ -22,7 +22,7 @@ class HalfLinear(Linear):
     def __init__(self, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> None:
         self.packed, self.activate = True, ACTIVATIONS[activation][0]
         self.weight = torch.ops.quantized.linear_prepack_fp16(weight.detach(), None if bias is None else bias.detach())
-        self.multiply = torch.ops.quantized.linear_dynamic_fp16.default
+        self.multiply = torch.ops.quantized.linear_dynamic_fp16.default.op
 
     def __call__(self, x: Tensor) -> Tensor:
         with torch._C.DisableTorchFunction():  # looking for it on the packed weights takes longer than a small product

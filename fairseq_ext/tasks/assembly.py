@@ -44,7 +44,8 @@ def assemble_generator(
     cast = Cast(members, [amateur] if amateur else [], [language_model] if language_model else [])
     decoder = Decoder(cast, method, options, task.special_tokens(), task.vocabulary_size, task.pool, strategy)
     decoder.graphs = _graphs(cast) if method.cuda_graphs else None
-    decoder.nbest = flags.nbest if task.owns_models else None  # a program of the user's expects all, as from fairseq
+    if task.owns_models:  # a program of the user's expects them all, as from fairseq
+        decoder.nbest = max(flags.nbest, 1)
     hidden = task.symbols_to_strip(decoder.layout)
     decoder.screen = screen = TextScreen(task, hidden)
     reader = BatchReader(task.data_layout(), task.direction(), task.target_dictionary.pad())

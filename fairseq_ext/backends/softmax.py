@@ -1,6 +1,7 @@
-"""Softmax in half the time of the CPU's kernel: exp2 is four times as fast as exp, and no maximum is subtracted.
+"""Quicker softmaxes for a CPU: exp2 is four times as fast as exp, and no maximum is subtracted.
 
-That is right unless a sum leaves float32's range. Then, and wherever there is nothing to gain, these return None.
+That is right unless a sum leaves float32's range. Then, and wherever there is nothing to gain, `mixture` takes torch's
+own kernel, and the others return None.
 """
 
 import math
@@ -34,8 +35,18 @@ def log_normaliser(logits: Tensor) -> Tensor | None:
     return sums.log_() if _safe(sums) else None
 
 
-def mixture(logits: Sequence[Tensor], weights: Sequence[float]) -> Tensor | None:
-    """Σ weight · softmax, in float32."""
+def mixture(logits: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
+    """Σ weight · softmax, in float32. The weights add up to 1."""
+    mixed = _quick_mixture(logits, weights)
+    if mixed is None:
+        mixed, seen = logits[0].softmax(-1, dtype=torch.float32), weights[0]
+        for own, weight in zip(logits[1:], weights[1:], strict=True):
+            seen += weight
+            mixed.lerp_(own.softmax(-1, dtype=torch.float32), weight / seen)
+    return mixed
+
+
+def _quick_mixture(logits: Sequence[Tensor], weights: Sequence[float]) -> Tensor | None:
     if not pays(logits[0]):
         return None
     mixed, all_sums = torch.empty(logits[0].shape), []

@@ -81,10 +81,10 @@ class Rule:
     def _mix(self, terms: Sequence[Term]) -> Tensor:
         """The mixture's probabilities for every input. -> (B, inputs, W, V)."""
         if not self.average_probabilities:
-            return _mixture([self._mean_logits(terms)], [1.0])
+            return softmax.mixture([self._mean_logits(terms)], [1.0])
         total = sum(weight for _, weight in terms)
         tempered = [logits if self.temperature == 1 else self._temper(logits) for logits, _ in terms]
-        return _mixture(tempered, [weight / total for _, weight in terms])
+        return softmax.mixture(tempered, [weight / total for _, weight in terms])
 
     def _mix_logarithms(self, terms: Sequence[Term], words: Words = ALL) -> Tensor:
         """The mixture for the true input, as logarithms that do not underflow. -> (B, W, V)."""
@@ -106,16 +106,6 @@ class Rule:
 
     def _temper(self, logits: Tensor) -> Tensor:
         return logits.float() if self.temperature == 1 else logits.float() / self.temperature
-
-
-def _mixture(logits: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
-    mixture = softmax.mixture(logits, weights)
-    if mixture is None:
-        mixture, seen = logits[0].softmax(-1, dtype=torch.float32), weights[0]
-        for own, weight in zip(logits[1:], weights[1:], strict=True):
-            seen += weight
-            mixture.lerp_(own.softmax(-1, dtype=torch.float32), weight / seen)
-    return mixture
 
 
 def _add_language_models(scores: Tensor, logits: Logits) -> Tensor:

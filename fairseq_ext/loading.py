@@ -16,7 +16,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 import fairseq_ext.tasks  # noqa: F401 (registers them)
 from fairseq_ext.compat.checkpoints import inspect_checkpoint
 from fairseq_ext.errors import InputError
-from fairseq_ext.flags import flag_name
+from fairseq_ext.flags import LENGTH_FLAGS, as_flags, flag_name, names_in
 from fairseq_ext.garbage import collecting_seldom
 from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.tasks.command import is_random
@@ -29,7 +29,6 @@ class Loaded:
     config: Any
     task: ExtTask
     generator: Generator
-    given: set[str]  # the stock and decoding flags that were set
 
 
 def load_task(flags: Sequence[str]) -> ExtTask:
@@ -59,9 +58,14 @@ def without_hydra_notes() -> Iterator[None]:
 
 
 @collecting_seldom()
-def load(flags: Sequence[str]) -> Loaded:
-    task = load_task(flags)
+def load(flags: Sequence[str], *, early_stop: bool = False) -> Loaded:
+    """With fairseq's defaults, but for those that lose text."""
+    task = load_task(flags if names_in(flags) & LENGTH_FLAGS else [*flags, "--fit-max-len"])
     config = task.command.root
+    if early_stop and config.generation.no_early_stop:
+        raise InputError("give only one of --early-stop and --no-early-stop")
+    # In a patient search, a small language model's loops come to outscore its translations.
+    config.generation.no_early_stop |= not (early_stop or task.is_prompted)
     task.own_models()
     with without_hydra_notes():
         models, _ = checkpoint_utils.load_model_ensemble(task.command.paths, task.command.overrides, task)
@@ -71,19 +75,7 @@ def load(flags: Sequence[str]) -> Loaded:
     if is_random(config.generation):
         utils.set_torch_seed(config.common.seed)
     task.numbers_its_input = True
-    names = {word[2:].partition("=")[0].replace("-", "_") for word in flags if word.startswith("--")}
-    return Loaded(config, task, task.build_generator(models, config.generation), names)
-
-
-def as_flags(**keywords: Any) -> list[str]:
-    """Python keywords as command-line flags."""
-    flags = []
-    for name, value in keywords.items():
-        if isinstance(value, list | tuple):
-            value = (os.pathsep if name == "path" else ",").join(map(str, value))
-        if value is not None and value is not False:
-            flags.append(flag_name(name) if value is True else f"{flag_name(name)}={value}")
-    return flags
+    return Loaded(config, task, task.build_generator(models, config.generation))
 
 
 def first_pass(flags: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -94,7 +86,9 @@ def first_pass(flags: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("-t", "--target-lang")
     for name in ("data", *OVERRIDES):
         parser.add_argument(flag_name(name))
-    return parser.parse_known_args(flags)
+    given, rest = parser.parse_known_args(flags)
+    given.any_direction = "--any-direction" in rest  # which the task needs too
+    return given, rest
 
 
 def find_checkpoint(path: str) -> str:

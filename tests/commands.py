@@ -16,6 +16,7 @@ from fairseq.logging import progress_bar
 from fairseq_ext.cli.main import COMMANDS
 from fairseq_ext.compat.checkpoints import read_checkpoint
 from fairseq_ext.compat.remedies import DUPLICATE_ENCODER_TENSORS
+from fairseq_ext.translation.searcher import Query
 
 
 @dataclass
@@ -55,6 +56,11 @@ def ext(flags):
         importlib.import_module(f"fairseq_ext.cli.{COMMANDS[command][0]}").main(arguments)
     out.seek(0)
     return out.read()
+
+
+def searched(translator, lines):
+    """What the model writes for each whole line, with nothing protected or mended."""
+    return [best.text for (best,) in translator._sentences.searcher.search([Query(line, False) for line in lines])]
 
 
 def weights(path):

@@ -25,6 +25,21 @@ def fixtures():
 
 
 @pytest.fixture(scope="session")
+def downloads():
+    """Real hub models. They are downloaded once."""
+    from hub_reference import FLAN, SMOLLM, T5
+
+    from fairseq_ext import InputError
+    from fairseq_ext.hub.origin import Origin
+
+    try:
+        for name in (T5, FLAN, SMOLLM):
+            Origin.pin(name).weights()
+    except InputError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
 def hub(tmp_path_factory):
     """`hub(family, seed)` is a tiny model's folder, the model and its tokenizer."""
     import tiny_hub

@@ -32,7 +32,7 @@ class T5Reference:
         return [line.strip() for line in lines]
 
     def translate(self, lines, beam, batch_size=16):
-        flags = {"num_beams": beam, "max_new_tokens": 200} | ({"early_stopping": True} if beam > 1 else {})
+        flags = {"num_beams": beam, "max_new_tokens": 200}
         return by_length(lines, batch_size, lambda batch: self.text(self.model.generate(**self.inputs(batch), **flags)))
 
     def translate_with_contrast(self, line, other, source_weight, language_weight, beam):
@@ -44,7 +44,7 @@ class T5Reference:
             return joined.clamp(min=0).log().repeat(3, 1)
 
         inputs = self.inputs([line, other, line], ["German", "German", "English"])
-        flags = {"num_beams": beam, "max_new_tokens": 200, "early_stopping": True}
+        flags = {"num_beams": beam, "max_new_tokens": 200}
         return self.text(self.model.generate(**inputs, **flags, logits_processor=[contrast]))[0]
 
 
@@ -54,21 +54,25 @@ class ChatReference:
     def __init__(self, examples=(), name=SMOLLM):
         self.model = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
         self.tokenizer = hf.AutoTokenizer.from_pretrained(name, padding_side="left")
-        self.turns = [turn for a, b in examples for turn in (self.ask(a), {"role": "assistant", "content": b})]
+        self.turns = [
+            turn for a, b in examples for turn in (self.ask(a), {"role": "assistant", "content": f"English: {b}"})
+        ]
         texts = self.tokenizer.batch_decode([[token] for token in range(len(self.tokenizer))])
         self.stops = [self.tokenizer.eos_token_id, *(token for token, text in enumerate(texts) if "\n" in text)]
+        self.quotes = [token for token, text in enumerate(texts) if text.lstrip().startswith(tuple('"“„«「'))]
 
     @staticmethod
     def ask(line):
-        return {"role": "user", "content": f"Translate this French text into English:\n{line}"}
+        request = "Translate this French text into English. Answer with the translation alone."
+        return {"role": "user", "content": f"{request}\n\nFrench: {line}"}
 
     def translate(self, lines, longest, batch_size=32):
         def run(batch):
             chats = [[*self.turns, self.ask(line)] for line in batch]
-            inputs = self.tokenizer.apply_chat_template(
-                chats, add_generation_prompt=True, padding=True, return_tensors="pt"
-            )
-            tokens = self.model.generate(**inputs, do_sample=False, max_new_tokens=longest, eos_token_id=self.stops)
+            prompts = self.tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
+            inputs = self.tokenizer([f"{prompt}English:" for prompt in prompts], padding=True, return_tensors="pt")
+            flags = {"max_new_tokens": longest, "eos_token_id": self.stops, "begin_suppress_tokens": self.quotes}
+            tokens = self.model.generate(**inputs, **flags, do_sample=False)
             written = tokens[:, inputs["input_ids"].size(1) :]
             texts = self.tokenizer.batch_decode(written, skip_special_tokens=True, clean_up_tokenization_spaces=False)
             return [text.partition("\n")[0].strip() for text in texts]

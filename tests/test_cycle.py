@@ -60,6 +60,15 @@ def test_the_round_trip(toy, tmp_path):
         perform(f"cycle {toy_settings(toy, tmp_path / 'other')} model={toy.model()} valid=null")
 
 
+@pytest.mark.parametrize(("split", "lengths"), [("true", [2, 2, 1]), ("false", [5, 1])])
+def test_monolingual_text_is_labelled_by_sentence(toy, split, lengths, tmp_path):
+    (tmp_path / "mono.en").write_text("- w1 w2! w3 w4!\n\nw5\n")
+    flags = f"model={toy.model()} mono={tmp_path}/mono split={split} label.filter=false"
+    perform(f"cycle {toy_settings(toy, tmp_path / 'run')} {flags}")
+    store = Store(stage(tmp_path / "run", "label.en-de.model-r0") / "store")
+    assert store.source_lengths.tolist() == lengths and store.manifest.made_with["fit_max_len"]
+
+
 def test_a_copy_earns_nothing_in_the_round_trip(tmp_path):
     for name in ("source", "there.txt", "there.back.txt"):
         (tmp_path / name).write_text("Rain\n")
@@ -132,7 +141,9 @@ def test_a_hub_model_is_asked_for_each_sentences_own_direction(hub, family, tmp_
     assert bits("-s en -t de --lang-pairs en-de,de-en") == pytest.approx(sum(apart), rel=1e-3)
     expected = 0
     for source, target in zip(ENGLISH, GERMAN, strict=True):
-        tokens = tokenizer(target + ("<|done|>" if family == "llama" else "</s>"), add_special_tokens=False).input_ids
+        tokens = tokenizer(
+            f" {target}<|done|>" if family == "llama" else f"{target}</s>", add_special_tokens=False
+        ).input_ids
         words = model.config.vocab_size - 8 * (family == "m2m100")
         p = reference_probabilities(model, *reference_input(family, tokenizer, source, examples=[]), tokens, words)
         expected -= float(p[range(len(tokens)), tokens].log2().sum())

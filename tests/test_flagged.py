@@ -105,7 +105,7 @@ def test_the_tuned_flags_give_the_stated_score(fixtures, tmp_path):
 
 def test_tune_says_when_plain_is_best_and_when_time_ran_out(toy, tmp_path):
     model = f"--path {toy.model()}:{toy.model('lstm')} --max-len-b 12"
-    own_output = best(generate(f"{toy.flags()} {model}"))
+    own_output = best(generate(f"{toy.flags()} {model} --no-early-stop"))
     command = f"tune {model} {write(tmp_path, toy.lines('en'), own_output)}"
     assert re.fullmatch(r"Tried 1\d settings on 12 lines.\nPlain decoding is best, with chrF2 100.00.*\n", ext(command))
     assert "Tried 1 settings on 12 lines.\nThe time ran out" in ext(f"{command} --budget 1e-9")

@@ -37,9 +37,14 @@ def test_a_checkpoint_of_format_1_knows_its_dictionary(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("file", "text", "score"), [("imported/model.pt", "eeeeee", -1.8014), ("lora.pt", "Regen::", -1.6789)]
+    ("file", "text", "score"),
+    [
+        ("imported/model.pt", "eeeeee", -1.8014),
+        ("lora.pt", "Regen::", -1.6789),
+        ("../checkpoint-2.pt", "eililililil", -2.2252),
+    ],
 )
-def test_hub_checkpoints_of_format_1_decode_as_they_did(cached_base, file, text, score, tmp_path):
+def test_hub_checkpoints_decode_as_they_did(cached_base, file, text, score, tmp_path):
     flags = f"{HUB}/imported --user-dir fairseq_ext --task ext_hub -s en -t de --beam 1 --max-len-b 6"
     (line,) = interactive(f"{flags} --path {HUB / file}", ["Rain"], tmp_path)[0]
     assert (line.text, line.score) == (text, pytest.approx(score, abs=1e-3))
@@ -61,11 +66,22 @@ def test_newer_formats_are_refused_by_name(tmp_path):
         HubDictionary.load(str(tmp_path / "dict.txt"))
 
 
+def test_a_run_that_learnt_from_whole_lines_is_left_alone_unless_told(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(CHECKPOINT.parent, tmp_path / "formats", symlinks=True) / "run-1")
+    Path("long.en").write_text("a b! b a!\na b\n")
+    stored = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+    with pytest.raises(InputError, match=r"did not split lines into sentences.*split=false"):
+        perform("cycle cycle.yaml mono=long")
+    assert stored == {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+    assert "label.en-de.model-r0" in perform("cycle cycle.yaml mono=long split=false label.filter=false")[1]
+
+
 def test_a_run_of_format_1_opens_and_goes_on(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(CHECKPOINT.parent, tmp_path / "formats", symlinks=True) / "run-1")
     stored = {path: path.read_bytes() for path in Path("run/stages").rglob("*") if path.is_file()}
     assert Translator("run/best/model.pt").translate("b a") == "y x"
-    perform("cycle cycle.yaml rounds=2 patience=null")
+    _, ran = perform("cycle cycle.yaml rounds=2 patience=null")
+    assert "label.en-de.model-r0" not in ran
     assert report_of(Path("run"))["curves"] == {"en-de": {"model": [100, 100, 100]}}
     assert stored == {path: path.read_bytes() for path in stored}
     Path("run/run.json").write_text('{"version": 99, "command": "cycle"}')

@@ -43,6 +43,7 @@ def members(toy):
         "--min-len 12 --max-len-b 20 --unkpen 1 --prefix-size 1 --temperature 2 --nbest 2",
         "--source-contrast 0.4 --language-contrast 0.2 --amateur early-exit:1 --max-len-b 14 --nbest 3",
         "--match-source-len",
+        "--no-early-stop --max-len-b 30 --nbest 5",
         "--plausibility 1 --min-len 12 --max-len-b 16",  # which leaves a sentence no word once it wants to end
     ],
 )

@@ -1,5 +1,6 @@
 """Each family of hub models against transformers."""
 
+import copy
 import json
 import logging
 import re
@@ -8,7 +9,7 @@ import shutil
 import pytest
 import tiny_hub
 import torch
-from commands import assert_same, ext, generate, interactive, run
+from commands import assert_same, ext, generate, interactive, run, searched
 from tiny_hub import CAUSAL, ENGLISH, GENERAL, GERMAN, SEQ2SEQ
 
 from fairseq_ext import InputError, Translator
@@ -24,10 +25,11 @@ EXAMPLES = list(zip(ENGLISH[:2], GERMAN[:2], strict=True))
 def reference_input(family, tokenizer, text, target="de", examples=EXAMPLES):
     """The encoder's input, if there is one, and what the decoder reads first, as each family's manual has them."""
     if family in CAUSAL and tokenizer.chat_template:
-        ask = "Translate this English text into {}:\n{}".format
-        turns = [*(t for a, b in examples for t in (("user", ask("German", a)), ("assistant", b)))]
+        ask = "Translate this English text into {}. Answer with the translation alone.\n\nEnglish: {}".format
+        turns = [*(t for a, b in examples for t in (("user", ask("German", a)), ("assistant", f"German: {b}")))]
         messages = [{"role": r, "content": c} for r, c in [*turns, ("user", ask(NAMES[target], text))]]
-        return None, tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+        chat = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        return None, tokenizer(f"{chat}{NAMES[target]}:", add_special_tokens=False).input_ids
     if family in CAUSAL:
         shots = "".join(f"English: {a}\nGerman: {b}\n\n" for a, b in examples)
         return None, tokenizer(f"{shots}English: {text}\n{NAMES[target]}:").input_ids
@@ -95,19 +97,44 @@ def test_greedy_text_equals_transformers(hub, family):
     folder, model, tokenizer = hub(family)
     translator = Translator(folder, "en", "de", beam=1, max_len_b=8 + (family == "m2m100"), min_len=0)
     special = translator.task.special_tokens()
-    for line, ours in zip(ENGLISH, translator.translate(ENGLISH), strict=True):
+    for line, ours in zip(ENGLISH, searched(translator, ENGLISH), strict=True):
         source, start = reference_input(family, tokenizer, line, examples=[])
         inputs = {"input_ids": start} if source is None else {"input_ids": source, "decoder_input_ids": start}
         tokens = model.generate(
             **{name: torch.tensor([value]) for name, value in inputs.items()},
             max_new_tokens=8,
             eos_token_id=[tokenizer.eos_token_id, *special.other_ends],
+            begin_suppress_tokens=list(special.quotes) or None,
             suppress_tokens=[special.pad, *range(translator.task.vocabulary_size, model.config.vocab_size)],
         )[0, len(start) :]
         side = {"use_source_tokenizer": False} if family == "marian" else {}
         expected = tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False, **side)
         expected = re.sub("__[a-z]+__", "", expected)  # this tokenizer does not count its tags as special
-        assert ours == " ".join(expected.strip().split("\n")[0].strip().splitlines())
+        assert ours.replace("<unk>", "").split() == expected.strip().split("\n")[0].split()
+
+
+def test_the_patient_search_equals_transformers_default(hub):
+    folder, model, tokenizer = hub("marian", 2)
+    with torch.no_grad():  # so that hypotheses end at many lengths
+        model = copy.deepcopy(model)
+        model.final_logits_bias[0, tokenizer.eos_token_id] += 2.5
+    folder = shutil.copytree(folder, folder.with_name("ending"))
+    model.save_pretrained(folder)
+    found = {}
+    for rule in ("early_stop", "no_early_stop"):
+        translator = Translator(folder, "en", "de", beam=4, max_len_b=100, min_len=0, **{rule: True})
+        (results,) = translator.workers.run([Batch(translator.direction, list(map(translator.codec.encode, ENGLISH)))])
+        found[rule] = [[each.score for each in hypotheses] for hypotheses in results]
+    for line, ours in zip(ENGLISH, found["no_early_stop"], strict=True):
+        flags = {"num_beams": 4, "num_return_sequences": 4, "return_dict_in_generate": True, "output_scores": True}
+        theirs = model.generate(
+            **tokenizer(line, return_tensors="pt"),
+            **flags,
+            max_new_tokens=100,
+            suppress_tokens=[tokenizer.pad_token_id],
+        )
+        assert ours == pytest.approx(theirs.sequences_scores.tolist(), abs=1e-3)
+    assert found["early_stop"] != found["no_early_stop"]
 
 
 @pytest.mark.parametrize(
@@ -197,7 +224,7 @@ def test_prompt_templates_and_examples(hub, tmp_path):
         ("nllb", {"target_lang": "tlh"}, "unknown language 'tlh'"),
         ("llama", {"target_lang": "German"}, "unknown language 'German'"),
         ("m2m100", {"source_lang": None}, "give --source-lang"),
-        ("marian", {"target_lang": "fr"}, "the model has de"),
+        ("marian", {"target_lang": "fr"}, "does not translate en to fr, only en to de"),
         ("marian", {"language_contrast": 0.1}, "bilingual"),
         ("t5", {"prompt_template": "{source} {language}"}, "unknown field {language}"),
         ("llama", {"prompt_shots": 2}, "needs as many --prompt-examples"),

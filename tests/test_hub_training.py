@@ -42,7 +42,7 @@ def test_the_loss_covers_the_translation_only(hub, train, family):
     _, (loss,) = train(family, "--max-update 1 --lr 0")
     bits = []
     for source, target in zip(ENGLISH, GERMAN, strict=True):
-        text = {"llama": f"{target}<|done|>", "gpt2": f" {target}\n"}.get(family, f"{target}</s>")
+        text = {"llama": f" {target}<|done|>", "gpt2": f" {target}\n"}.get(family, f"{target}</s>")
         tokens = tokenizer(text, add_special_tokens=False).input_ids
         words = model.config.vocab_size - 8 * (family == "m2m100")
         p = reference_probabilities(model, *reference_input(family, tokenizer, source, examples=[]), tokens, words)
@@ -78,7 +78,7 @@ def test_training_resumes_and_exports(hub, train, family, lora, tmp_path):
         _, base, tokenizer = hub(family)
         loader = peft.AutoPeftModelForCausalLM if family in CAUSAL else peft.AutoPeftModelForSeq2SeqLM
         model = (loader if kind == "adapter" else type(base)).from_pretrained(tmp_path / kind).eval()
-        tokens = tokenizer(GERMAN[0], add_special_tokens=False).input_ids
+        tokens = tokenizer(f" {GERMAN[0]}" if family in CAUSAL else GERMAN[0], add_special_tokens=False).input_ids
         source, start = reference_input(family, tokenizer, ENGLISH[0], examples=[])
         p = reference_probabilities(model, source, start, tokens, base.config.vocab_size - 8 * (family == "small100"))
         assert scored[0][0].token_scores[:-1] == pytest.approx(p[range(len(tokens)), tokens].log().tolist(), abs=1e-3)

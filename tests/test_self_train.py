@@ -64,7 +64,7 @@ def test_the_ensemble_labels_and_the_control_labels_alone(toy, members, finished
     folder, _, _, ran = finished
     store = Store(stage(folder, "label.de-en.ensemble-r0") / "store")
     labels = [" ".join(store.symbols()[1][token] for token in sentence.target[:-1]) for sentence in store]
-    limits = {"max_len_a": 2, "max_len_b": 10}
+    limits = {"max_len_a": 2, "max_len_b": 10, "fit_max_len": True, "early_stop": True}
     assert labels == Translator(members, "de", "en", beam=2, **limits).translate(toy.lines("de", "train")[:40])
     alone = [Store(path) for path in folder.glob("stages/label.de-en.*-m2m-1-r0.*/store")]
     assert [len(each.manifest.made_with["models"]) for each in (store, *alone)] == [2, 1, 1]

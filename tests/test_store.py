@@ -139,6 +139,20 @@ def test_translate_stores_and_resumes(toy, tmp_path):
             ext(command)
 
 
+def test_a_store_of_whole_lines_is_read_but_not_continued(toy, tmp_path):
+    command = f"translate --path {toy.model()} -i {tmp_path}/in --save-soft-targets {tmp_path}/store"
+    (tmp_path / "in").write_text("w1 w2\n")
+    ext(command)
+    manifest = tmp_path / "store" / "store.json"
+    manifest.write_text(manifest.read_text().replace('"input": "sentences"', '"input": "text"'))
+    before = {file: file.read_bytes() for file in manifest.parent.iterdir()}
+    with pytest.raises(InputError, match="did not split lines into sentences"):
+        ext(command)
+    assert (
+        before == {file: file.read_bytes() for file in manifest.parent.iterdir()} and len(Store(manifest.parent)) == 1
+    )
+
+
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [

@@ -79,5 +79,10 @@ def test_examples_from_a_spreadsheet(tmp_path):
 def test_prompt_files_as_people_have_them(form, tmp_path):
     (tmp_path / "my examples").write_bytes(FORMS[form]("A door\tEine Tür\n\nGreen\tGrün\n").encode())
     assert read_examples(tmp_path / "my examples", None) == (("A door", "Eine Tür"), ("Green", "Grün"))
-    (tmp_path / "my template").write_bytes(FORMS[form]("Übersetze:\n{source}\n\n").encode())
-    assert read_template(str(tmp_path / "my template")) == "Übersetze:\n{source}"
+
+
+@pytest.mark.parametrize("form", ["crlf", "bom", "decomposed accents"])
+@pytest.mark.parametrize("text", ["Übersetze:\n  {source}", "Übersetze: {source}\n", "{source}\\nDeutsch: \n\n"])
+def test_a_template_file_means_what_its_text_does(form, text, tmp_path):
+    (tmp_path / "my template").write_bytes(FORMS[form](text).encode())
+    assert read_template(str(tmp_path / "my template")) == read_template(text) == text.replace("\\n", "\n")

@@ -1,6 +1,7 @@
 """Raw text: `fairseq-ext prepare`, `fairseq-ext translate` and the Python interface."""
 
 import io
+import json
 import os
 import random
 import shutil
@@ -20,8 +21,7 @@ from toy import ARCHITECTURES, TRAINING
 
 from fairseq_ext import InputError, Translator
 from fairseq_ext.compat.checkpoints import read_checkpoint
-from fairseq_ext.text.lines import read_lines
-from fairseq_ext.text.splitting import join_pieces, split_line
+from fairseq_ext.text.lines import read_raw_lines
 
 COMMAND = Path(sys.executable).with_name("fairseq-ext")
 MEMORISE = f"{ARCHITECTURES['pre-norm']} {TRAINING} --dropout 0 --max-update 80 --disable-validation --save-interval 80"
@@ -45,7 +45,9 @@ def publish(tmp_path, *files):
 @pytest.mark.parametrize("task", ["bilingual", "right-padded", "m2m", "source-tag", "replacing", "mbart"])
 def test_the_checkpoint_supplies_its_flags(toy, task):
     path = toy.model(task=task)
-    expected = best(generate(f"{toy.flags(task)} --path {path} --source-contrast 0.2 --max-len-b 9 --beam 2"))
+    expected = best(
+        generate(f"{toy.flags(task)} --path {path} --source-contrast 0.2 --max-len-b 9 --beam 2 --no-early-stop")
+    )
     translator = Translator(path, "EN", "deu_Latn", source_contrast=0.2, max_len_b=9, beam=2, batch_size=2)
     assert translator.translate(toy.lines("en")) == expected
 
@@ -101,12 +103,15 @@ def test_a_checkpoint_as_m2m_100_was_published(toy, tmp_path):
 
 def test_one_line_out_for_each_line_in(toy, tmp_path):
     long = " ".join(f"w{number % 50}" for number in range(1100))
-    lines = ["w1 w2", "", long, "w3", " \u00a0", "-", "w1\u2028w2", "w1\rw2", "w1\x0c\tw2", "w1 </s>", "w1 zzz"]
+    lines = ["w1 w2", "", long, "w3", " \u00a0", "-", "w1\u2028w2", "w1\rw2", "w1\x0c w2", "w1 </s>", "w1 zzz"]
     (tmp_path / "in put").write_bytes(b"\xef\xbb\xbf" + "\r\n".join(lines).encode())
     output = ext(f"translate --path {toy.model()} -i '{tmp_path}/in put' --buffer-size 4").split("\n")
-    first, fourth = best(interactive(f"{toy.flags()} --path {toy.model()}", [lines[0], lines[3]], tmp_path))
+    first, fourth = best(
+        interactive(f"{toy.flags()} --path {toy.model()} --no-early-stop", [lines[0], lines[3]], tmp_path)
+    )
     assert output[:2] + output[3:9] == [first, "", fourth, "", "-", first, first, first]
-    assert output[2] and output[9] == output[10] and output[11:] == [""]
+    alone = Translator(toy.model()).translate("w1")
+    assert output[2] and output[9:] == [f"{alone} </s>", f"{alone} zzz", ""]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -129,12 +134,15 @@ def test_files_as_people_have_them_give_the_same(hub, tmp_path):
             (folder / f"text.{language}").write_bytes(form("\n\n".join(lines) + "\n").encode())
         ext(f"prepare -s en -t de --train '{folder}/text' -o '{folder}/bin'")
         data = {file.name: file.read_bytes() for file in (folder / "bin").iterdir()}
-        return data, translator.translate(read_lines(folder / "text.de"))
+        return data, translator.translate(read_raw_lines(folder / "text.de"))
 
     translator = Translator(hub("llama")[0], "de", "en", beam=1, max_len_b=3)  # it reads every byte
     expected = results(tmp_path / "clean")
     for name, form in FORMS.items():
-        assert results(tmp_path / name, form) == expected, name
+        data, output = results(tmp_path / name, form)
+        assert data == expected[0], name
+        # A tab ends a table's cell, and stays.
+        assert [line.removesuffix("\t") for line in output] == expected[1] or name == "tabs", name
 
 
 def test_a_dictionary_that_does_not_fit_is_named(toy, tmp_path, caplog):
@@ -142,11 +150,11 @@ def test_a_dictionary_that_does_not_fit_is_named(toy, tmp_path, caplog):
     with pytest.raises(InputError, match="trained with a source dictionary of 154 words, and the one given has 5"):
         Translator(toy.model(), data=tmp_path)
     Translator(toy.model(), max_len_b=1).translate([*toy.lines("en"), "a rare word"])
-    assert "<unk>" not in caplog.text
+    assert "cannot read" not in caplog.text
     # A stock checkpoint records only its dictionary's size.
     (tmp_path / "dict.txt").write_text((toy.folder / "dict.txt").read_text().replace("w", "v"))
     Translator(toy.model(), data=tmp_path, max_len_b=1).translate(toy.lines("en"))
-    assert caplog.text.count("most of the text is <unk> to the model") == 1
+    assert caplog.text.count("the model cannot read most of this text") == 1
 
 
 def test_the_stream_reads_only_a_buffer_ahead(toy):
@@ -155,29 +163,49 @@ def test_the_stream_reads_only_a_buffer_ahead(toy):
     assert len(list(lines)) == 92
 
 
+def test_the_report(toy, tmp_path, caplog):
+    (tmp_path / "in").write_text("w1 w2\n\nhttps://example.org\nw1 w2 w3 w4 w5\nqq rr ss tt uu\n")
+    output = ext(
+        f"translate --path {toy.model()} -i {tmp_path}/in --report {tmp_path}/report --max-len-b 3 --min-len 3"
+    )
+    entries = [json.loads(line) for line in (tmp_path / "report").read_text().splitlines()]
+    assert [entry["line"] for entry in entries] == [1, 2, 3, 4, 5] and output.count("\n") == 5
+    assert entries[1:3] == [{"line": number, "risk": 0, "flags": [], "repaired": False} for number in (2, 3)]
+    assert "cut" in entries[3]["flags"] and 0.9 <= entries[3]["risk"] < 1 and entries[4]["flags"] == ["unreadable"]
+    assert "3 of 5 lines are doubtful: 1, 4, 5" in caplog.text
+    for path in (tmp_path / "in", tmp_path / "out"):
+        with pytest.raises(InputError, match=r"is also an input|a file of its own"):
+            ext(f"translate --path {toy.model()} -i {tmp_path}/in -o {tmp_path}/out --report {path}")
+
+
+@pytest.mark.parametrize("loops", [False, True])
+def test_output_that_reaches_the_limit_gets_room_unless_it_loops(toy, loops, monkeypatch):
+    monkeypatch.setattr("fairseq_ext.tasks.screening.repeats_itself", lambda source, output: loops)
+    (line,) = Translator(toy.model(), fit_max_len=True, max_len_b=15, min_len=15, beam=1).report(["w1"])
+    (roomy,) = Translator(toy.model(), max_len_b=60, min_len=15, beam=1).report(["w1"])
+    assert ("cut" in line.flags) == loops and "cut" not in roomy.flags
+    assert line.text == roomy.text or loops
+
+
+def test_a_document_keeps_its_layout_and_code(toy):
+    translator = Translator(toy.model())
+    one, two = translator.translate(["w1", "w2 w3"])
+    form = "# {0}\n\n\t- {1}\t{0}\n```\nw1  w2 \n```\n<p>{1} {{name}}</p>"
+    assert translator.translate(form.format("w1", "w2 w3")) == form.format(one, two)
+
+
+def test_interactive_with_blank_and_long_lines(toy, tmp_path):
+    flags, long = f"{toy.flags('m2m')} --path {toy.model(task='m2m')} --print-alignment", "w1 " * 2000
+    first, blank, last = best(interactive(flags, ["w1", " ", "w1"], tmp_path))
+    assert first == last and first and not blank
+    with pytest.raises(InputError, match=r"line 3 has 2,00\d tokens, more than the model takes"):
+        interactive(f"{flags} --buffer-size 2", ["w1", "w1", long], tmp_path)
+    assert list(interactive(f"{flags} --skip-invalid-size-inputs-valid-test", [long, "w1"], tmp_path)) == [1]
+
+
 def test_a_text_keeps_its_line_breaks(toy):
     translator = Translator(toy.model())
     assert translator.translate("w1\n\nw2") == "\n".join(translator.translate(["w1", "", "w2"]))
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_splitting_loses_nothing_and_fits(seed):
-    rng = random.Random(seed)
-    parts = ["word", "Word", " ", " ", ". ", ", ", "。", "字", "! ", "x" * 40, "7", "é"]
-    line = "".join(rng.choices(parts, k=rng.randint(0, 200))).strip()
-    longest = rng.randint(1, 60)
-    pieces = split_line(line, lambda text: tuple(map(ord, text)), comfortable=30, longest=longest)
-    assert all(isinstance(piece, str) or len(piece) <= longest for piece in pieces)
-    texts = [piece if isinstance(piece, str) else "".join(map(chr, piece)) for piece in pieces]
-    assert join_pieces(texts).replace(" ", "") == line.replace(" ", "")
-
-
-@pytest.mark.parametrize(
-    "sentences",
-    [["Dr. Lee came on 3. May, e.g. by bus.", '"Why?"', "Nobody knows!"], ["他来了。", "「为什么？」", "不知道。"]],
-)
-def test_lines_are_split_at_sentence_ends(sentences):
-    assert split_line(join_pieces(sentences), tuple, comfortable=5, longest=99) == list(map(tuple, sentences))
 
 
 @pytest.mark.parametrize(
@@ -202,7 +230,7 @@ def test_a_failure_leaves_the_earlier_output(toy, flags, message, tmp_path):
 
 
 def test_a_bilingual_model_refuses_other_languages(toy):
-    with pytest.raises(InputError, match="unknown language 'de': the model has en"):
+    with pytest.raises(InputError, match="does not translate de to en, only en to de"):
         Translator(toy.model(), "de", "en")
 
 

@@ -24,7 +24,7 @@ BART_SIZE = {
     for name, value in {"layers": 2, "attention_heads": 4, "ffn_dim": 24}.items()
 } | {"d_model": 16, "max_position_embeddings": 128, "scale_embedding": True, "pad_token_id": 1, "eos_token_id": 2}
 LLAMA_SIZE = {"hidden_size": 32, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 4}
-LLAMA_SIZE |= {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 512}
+LLAMA_SIZE |= {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 1024}
 
 
 def pieces(file, text=TEXT):
@@ -80,7 +80,7 @@ def causal(family, text):
     inner = tokenizers.Tokenizer.from_str(inner.to_str())
     tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=inner, bos_token="<s>", eos_token="</s>")
     tokenizer.chat_template = None if family in ("gpt2", "mamba") else CHAT
-    size = {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 1}
+    size = {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": [1, 3], "pad_token_id": 1}
     llama3 = {"rope_type": "llama3", "rope_theta": 100.0, "factor": 4.0, "original_max_position_embeddings": 32}
     return tokenizer, {
         "llama": lambda: hf.LlamaConfig(

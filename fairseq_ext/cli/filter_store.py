@@ -18,6 +18,6 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--detached-below", type=float, help="drop those whose mean log-probability is below this too")
     own, flags = parser.parse_known_args(arguments)
     store = Store(own.store)
-    task = load_task([*flags, "-s", store.manifest.source_lang, "-t", store.manifest.target_lang])
+    task = load_task([*flags, "--any-direction", "-s", store.manifest.source_lang, "-t", store.manifest.target_lang])
     dropped = filter_store(store, task, own.output, own.detached_below)
     print(f"dropped {dropped.total():,} of {len(store):,} sentences: {listed(dropped)}")

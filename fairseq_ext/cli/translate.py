@@ -1,21 +1,26 @@
 """`fairseq-ext translate`: lines in, lines out."""
 
 import argparse
+import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from tqdm import tqdm
 
-from fairseq_ext.decoding.options import MethodOptions
-from fairseq_ext.flags import flag_name
-from fairseq_ext.text.lines import decode_lines, read_lines
+from fairseq_ext.errors import InputError
+from fairseq_ext.evaluation.language_id import load_identifier
+from fairseq_ext.flags import as_flags, flag_name
+from fairseq_ext.text.lines import decode_lines, read_raw_lines
 from fairseq_ext.text.outputs import atomic_text, refuse_overwriting
 from fairseq_ext.text.prompts import PromptOptions
+
+if TYPE_CHECKING:
+    from fairseq_ext.translator import Translator
 
 USAGE = "fairseq-ext translate --path MODEL[:MODEL...] [-s LANG -t LANG] [-i FILE] [-o FILE] [FLAGS]"
 MODEL_FLAGS = {
@@ -31,41 +36,61 @@ def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
         usage=USAGE,
         description=__doc__,
-        epilog=_other_flags(),
+        epilog=_other_flags() if {"-h", "--help"} & {*arguments} else None,
         allow_abbrev=False,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("-i", "--input", default="-", help="a UTF-8 text file; standard input by default")
     parser.add_argument("-o", "--output", default="-", help="written only when whole; standard output by default")
+    parser.add_argument("--report", metavar="FILE", help="write each line's flags and risk there, as JSON Lines")
+    parser.add_argument("--no-split", action="store_true", help="the text has one sentence a line")
+    parser.add_argument("--early-stop", action="store_true", help="stop a search as fairseq does, which can lose text")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     files, flags = parser.parse_known_args(arguments)
     values = [word.partition("=")[2] if word.startswith("--") else word for word in flags]
     named = [path for value in values for path in value.split(os.pathsep)]
-    written = "/dev/stdout" if files.output == "-" else files.output  # `-i text >> text` would never end
-    refuse_overwriting(written, ["/dev/stdin" if files.input == "-" else files.input, *named])
+    written = ["/dev/stdout" if files.output == "-" else files.output]  # `-i text >> text` would never end
+    if files.report:
+        if files.report == "-" or os.path.realpath(files.report) == os.path.realpath(written[0]):
+            raise InputError("--report needs a file of its own, apart from the output")
+        written.append(files.report)
+    for path in written:
+        refuse_overwriting(path, ["/dev/stdin" if files.input == "-" else files.input, *named])
     total = _check(files.input)
     with ExitStack() as stack:
         if files.output == "-":
             sys.stdout.reconfigure(encoding="utf-8", newline="\n")  # type: ignore[union-attr]
         output = sys.stdout if files.output == "-" else stack.enter_context(atomic_text(files.output))
+        report = stack.enter_context(atomic_text(files.report)) if files.report else None
+        load_identifier()  # on another core, while torch is imported
         from fairseq_ext.translator import Translator  # slow, so after the checks
 
-        translator = Translator.from_flags(flags)
-        refuse_overwriting(written, _found_files(translator.task))
+        translator = Translator.from_flags([*flags, *as_flags(no_split=files.no_split, early_stop=files.early_stop)])
+        for path in written:
+            refuse_overwriting(path, _found_files(translator.task))
         typed = files.input == "-" and sys.stdin.isatty()
         if typed:
             translator.buffer_size = 1
-        progress = stack.enter_context(tqdm(total=total, unit=" lines", disable=files.quiet or typed))
-        read = 0
-        # A line may be several sentences or none, so within a buffer this is an estimate.
-        translator.workers.on_progress = lambda sentences: progress.update(min(sentences, read - progress.n))
-        for buffer in translator.buffers(_lines(files.input)):
-            read += len(buffer)
-            output.writelines(f"{line}\n" for line in translator.translate_buffer(buffer))
-            output.flush()
-            progress.update(read - progress.n)
-        progress.close()
+        with tqdm(total=total, unit=" lines", disable=files.quiet or typed) as progress:
+            _translate(translator, _lines(files.input), output, report, progress)
         translator.finish()
+
+
+def _translate(
+    translator: "Translator", lines: Iterator[str], output: TextIO, report: TextIO | None, progress: tqdm
+) -> None:
+    read = 0
+    # A line may be several sentences or none, so within a buffer this is an estimate.
+    translator.workers.on_progress = lambda sentences: progress.update(min(sentences, read - progress.n))
+    for buffer in translator.buffers(lines):
+        first, read = read + 1, read + len(buffer)
+        for number, line in enumerate(translator.translate_buffer(buffer), first):
+            output.write(f"{line.text}\n")
+            if report:
+                entry = {"line": number, "risk": round(line.risk, 3), "flags": line.flags, "repaired": line.repaired}
+                print(json.dumps(entry), file=report)
+        output.flush()
+        progress.update(read - progress.n)
 
 
 def _found_files(task: Any) -> list[str | Path | None]:
@@ -75,16 +100,18 @@ def _found_files(task: Any) -> list[str | Path | None]:
 
 
 def _lines(path: str) -> Iterator[str]:
-    return decode_lines(sys.stdin.buffer, "standard input") if path == "-" else read_lines(path)
+    return decode_lines(sys.stdin.buffer, "standard input") if path == "-" else read_raw_lines(path)
 
 
 def _check(path: str) -> int | None:
     """Reads a file through, so that a bad line is found before any work. Returns how many lines it has."""
     once_only = path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
-    return None if once_only else sum(1 for _ in read_lines(path))
+    return None if once_only else sum(1 for _ in read_raw_lines(path))
 
 
 def _other_flags() -> str:
+    from fairseq_ext.decoding.options import MethodOptions  # which imports torch
+
     ours = {
         flag_name(item.name): item.metadata["help"] for kind in (MethodOptions, PromptOptions) for item in fields(kind)
     }

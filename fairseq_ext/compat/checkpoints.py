@@ -15,9 +15,10 @@ from fairseq.file_io import PathManager
 
 from fairseq_ext.compat.remedies import checkpoint_classes
 from fairseq_ext.errors import InputError
+from fairseq_ext.text.layouts import Direction
 
 STATE_KEY = "fairseq_ext"  # our entry in a checkpoint's task state
-STATE_VERSION = 1
+STATE_VERSION = 2
 SAMPLES, SAMPLE_BYTES = 64, 4096
 
 
@@ -32,6 +33,12 @@ class Checkpoint:
     task: str
     text_stages: Mapping[str, Mapping[str, Any]]  # its "tokenizer" and "bpe" settings, if it has any
     rate: float | None  # the first learning rate
+
+    @property
+    def pair(self) -> Direction | None:
+        """The one direction of a bilingual model."""
+        pair = Direction(self.flags.get("source_lang") or "", self.flags.get("target_lang") or "")
+        return pair if self.task.removeprefix("ext_") == "translation" and all(pair) else None
 
 
 def fingerprint(symbols: list[str]) -> str:

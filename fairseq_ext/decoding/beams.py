@@ -19,6 +19,8 @@ class Hypothesis(NamedTuple):
     score: float
     top: tuple[np.ndarray, np.ndarray] | None = None  # tokens and log-probabilities after the tags, (T, k)
     faults: tuple[str, ...] = ()  # what the detectors found in its text, if they were asked
+    cut: bool = False  # the length limit ended it
+    repaired: bool = False  # it has replaced one that looked wrong
 
 
 def survivors(candidates: Sequence[Any], ends: Any, width: int, library: Any = np) -> tuple[Any, Any, list[Any]]:
@@ -44,6 +46,7 @@ class Beams:
         self.options, self.ends, self.end = options, np.array(ends), ends[0]
         self.sentences = list(range(sentences))  # which sentence each row is
         self.finished: list[list[Hypothesis]] = [[] for _ in range(sentences)]
+        self.over: set[int] = set()  # the sentences whose search has stopped
         # Column 0 of both is the start.
         self.tokens = np.full((sentences, width, 1), start, np.int64)
         self.running_totals = np.zeros((sentences, width, 1), np.float32)
@@ -69,15 +72,11 @@ class Beams:
         history = np.arange(len(parents))[:, None], parents
         self.tokens = np.concatenate([self.tokens[history], tokens[:, :, None]], axis=2)
         self.running_totals = np.concatenate([self.running_totals[history], totals[:, :, None]], axis=2)
+        self._stop_sentences()
         return chosen, parents
 
     def unfinished_rows(self) -> list[int]:
-        best = self.totals[:, 0].tolist()  # live hypotheses come first
-        return [
-            row
-            for row, sentence in enumerate(self.sentences)
-            if best[row] > -math.inf and len(self.finished[sentence]) < self.options.beam_size
-        ]
+        return [row for row, sentence in enumerate(self.sentences) if sentence not in self.over]
 
     def keep(self, rows: list[int]) -> None:
         self.sentences = [self.sentences[row] for row in rows]
@@ -89,10 +88,30 @@ class Beams:
     def _finish(self, rows: np.ndarray, totals: np.ndarray, ends: np.ndarray, parents: np.ndarray) -> None:
         tokens = np.concatenate([self.tokens[rows, parents, 1:], ends[:, None]], axis=1)
         running = np.concatenate([self.running_totals[rows, parents], totals[:, None]], axis=1)
-        if self.options.normalize_scores:
-            totals = totals / tokens.shape[1] ** self.options.len_penalty
-        found = map(Hypothesis, tokens, running[:, 1:] - running[:, :-1], totals.tolist())
+        found = map(Hypothesis, tokens, running[:, 1:] - running[:, :-1], self._normalised(totals, tokens.shape[1]))
         for row, hypothesis in zip(rows.tolist(), found, strict=True):
             finished = self.finished[self.sentences[row]]
+            if self.sentences[row] in self.over:  # a CUDA graph runs on for some steps
+                continue
             if len(finished) < self.options.beam_size:
                 finished.append(hypothesis)
+            elif self.options.no_early_stop:
+                finished[:] = sorted([*finished, hypothesis], key=_score, reverse=True)[:-1]
+
+    def _stop_sentences(self) -> None:
+        """fairseq stops at a full beam of finished hypotheses; transformers goes on while a live one beats any."""
+        leaders = self._normalised(self.totals[:, 0], self.tokens.shape[2] - 1)  # live hypotheses come first
+        for sentence, leader in zip(self.sentences, leaders, strict=True):
+            finished = self.finished[sentence]
+            if leader == -math.inf or (
+                len(finished) == self.options.beam_size
+                and not (self.options.no_early_stop and leader > min(map(_score, finished)))
+            ):
+                self.over.add(sentence)
+
+    def _normalised(self, totals: np.ndarray, length: int) -> list[float]:
+        return (totals / length**self.options.len_penalty if self.options.normalize_scores else totals).tolist()
+
+
+def _score(hypothesis: Hypothesis) -> float:
+    return hypothesis.score

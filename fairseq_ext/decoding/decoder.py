@@ -2,9 +2,9 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
@@ -26,8 +26,17 @@ logger = logging.getLogger(__name__)
 
 SCORED_POSITIONS = 256  # given translations are scored in pieces of about this many positions
 COLUMNS = ("sources", "targets", "prefixes", "ids")
+SPARE_TOKENS = 10  # in a fitted limit, for very short sources
+MORE_ROOM = 4  # times the limit, for output that reached it
 
-Screen = Callable[[Tokens, Tokens, Direction], tuple[str, ...]]  # a source and its output -> the faults
+
+class Screen(Protocol):
+    """Reads the text behind a source's and an output's tokens."""
+
+    def __call__(self, source: Tokens, output: Tokens, direction: Direction) -> tuple[str, ...]:
+        """The faults."""
+
+    def loops(self, source: Tokens, output: Tokens) -> bool: ...
 
 
 class Batch(NamedTuple):
@@ -41,7 +50,7 @@ class Batch(NamedTuple):
     ids: Sequence[int] | None = None  # the sentences' numbers in their input
     top_k: int = 0  # give the best hypothesis its distributions, over this many words
     method: MethodOptions | None = None  # in place of the decoder's own
-    no_repeat: int = 0  # block n-grams of this size, unless the options block shorter ones
+    options: SearchOptions | None = None  # likewise
     screen: int = 0  # look for faults in this many hypotheses, and put the first with the fewest first
 
     @staticmethod
@@ -143,10 +152,9 @@ class Decoder:
     @torch.inference_mode()
     def run(self, batch: Batch) -> list[list[Hypothesis]]:
         """Each sentence's hypotheses, best first; or, if the batch has targets, their scores."""
-        if batch.method:
-            size = min(filter(None, (batch.no_repeat, self.options.no_repeat_ngram_size)), default=0)
-            options = replace(self.options, no_repeat_ngram_size=size)
-            return replace(self, method=batch.method, options=options).run(batch._replace(method=None))
+        if batch.method or batch.options:
+            other = replace(self, method=batch.method or self.method, options=batch.options or self.options)
+            return other.run(batch._replace(method=None, options=None))
         encodings: Encodings = {}
         if batch.targets is not None:
             closing = self.layout.closing(batch.direction)
@@ -176,6 +184,20 @@ class Decoder:
         found.insert(0, found.pop(faults.index(fewest))._replace(faults=fewest))
 
     def _translate(self, batch: Batch, encodings: Encodings) -> list[list[Hypothesis]]:
+        results = self._search(batch, encodings)
+        if self.options.length_ratio and self.screen:
+            rows = [row for row, found in enumerate(results) if self._needs_room(batch.sources[row], found)]
+            roomy = self._search(batch.select(rows), encodings, MORE_ROOM) if rows else []
+            for row, found in zip(rows, roomy, strict=True):
+                results[row] = found
+        return results
+
+    def _needs_room(self, source: Tokens, found: list[Hypothesis]) -> bool:
+        """Also if the cut hypothesis is not the best: its forced end may have put a shorter one ahead."""
+        cut = next((hypothesis for hypothesis in found if hypothesis.cut), None)
+        return bool(cut and self.screen and not self.screen.loops(source, tuple(cut.tokens.tolist())))
+
+    def _search(self, batch: Batch, encodings: Encodings, stretch: int = 1) -> list[list[Hypothesis]]:
         sources, direction = batch.sources, batch.direction
         rule = self._rule(direction)
         end = self.layout.closing(direction)[-1]
@@ -189,10 +211,14 @@ class Decoder:
             contrastive=rule.is_contrastive(views.logits()),
         )
         pairs = zip(sources, batch.prefixes or [()] * len(sources), strict=True)
-        limits = [self._limits(source, prefix, direction) for source, prefix in pairs]
+        limits = [self._limits(source, prefix, direction, stretch) for source, prefix in pairs]
         is_plain_search = type(strategy) is BeamStrategy and not self.options.no_repeat_ngram_size
         graphs = self.graphs if is_plain_search else None
-        return Search(views, rule, strategy, self.options, limits, self.special, end, graphs).run()
+        results = Search(views, rule, strategy, self.options, limits, self.special, end, graphs).run()
+        return [
+            [each._replace(cut=True) if len(each.tokens) > own.longest else each for each in found]
+            for found, own in zip(results, limits, strict=True)
+        ]
 
     def _score(self, batch: Batch, targets: Sequence[Tokens], encodings: Encodings) -> list[Hypothesis]:
         """`targets` have their end, but no leading tags."""
@@ -241,7 +267,7 @@ class Decoder:
             for model in (*self.cast.members, *self.cast.amateurs)
         )
 
-    def _limits(self, source: Tokens, prefix: Tokens, direction: Direction) -> Limits:
+    def _limits(self, source: Tokens, prefix: Tokens, direction: Direction, stretch: int) -> Limits:
         """fairseq's limits at batch size 1."""
         options, framed = self.options, self.layout.frame(source, direction)
         lead = framed.start[1:]
@@ -253,9 +279,11 @@ class Decoder:
                 options.min_len,
                 int(options.max_len_a * len(framed.source) + options.max_len_b),
             )
-            longest = max(longest, int(options.least_len_ratio * len(source)))
+            if options.length_ratio:
+                longest = stretch * max(longest, int(options.length_ratio * len(source)) + SPARE_TOKENS)
         room = min(
             model.backend.max_target_length - len(model.layout.frame(source, direction).start)
             for model in (*self.cast.members, *self.cast.amateurs, *self.cast.language_models)
         )
-        return Limits(lead + prefix, shortest, max(len(lead), min(longest, len(lead) + room)))
+        may_open_quote = bool(prefix or not self.special.quotes or self.special.speech_openers & {*source[:1]})
+        return Limits(lead + prefix, shortest, max(len(lead), min(longest, len(lead) + room)), may_open_quote)

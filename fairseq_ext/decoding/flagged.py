@@ -43,12 +43,14 @@ class FlaggedContrast:
         contrasted = self._decode_again(suspects, size)
         # Contrast can itself cause loops. Those get one more search, in which nothing may repeat.
         looping = [place for place, (best, *_) in contrasted.items() if OSCILLATING in best.faults]
-        strict = self._decode_again({place: suspects[place]._replace(no_repeat=NGRAM) for place in looping}, size)
+        strict = self._decode_again({place: self._without_repeats(suspects[place]) for place in looping}, size)
         for (index, row), second in contrasted.items():
             # The searches' scores cannot be compared, and nor can their detachment. The first wins a tie.
             choices = (second, strict.get((index, row), second), results[index][row])
-            results[index][row] = min(choices, key=lambda hypotheses: len(hypotheses[0].faults))
-            self.replaced += results[index][row] is not choices[-1]
+            chosen = min(choices, key=lambda hypotheses: len(hypotheses[0].faults))
+            if chosen is not choices[-1]:
+                results[index][row] = [hypothesis._replace(repaired=True) for hypothesis in chosen]
+                self.replaced += 1
         self.sentences += sum(map(len, results))
         self.flagged += len(suspects)
         return results
@@ -64,6 +66,11 @@ class FlaggedContrast:
         batches = [Batch.joined([sentences[place] for place in group])._replace(screen=beam) for group in groups]
         found = zip(groups, self.workers.run(batches), strict=True)
         return {place: each for group, results in found for place, each in zip(group, results, strict=True)}
+
+    def _without_repeats(self, batch: Batch) -> Batch:
+        options = batch.options or self.workers.decoder.options
+        size = min(options.no_repeat_ngram_size or NGRAM, NGRAM)
+        return batch._replace(options=replace(options, no_repeat_ngram_size=size))
 
     def summary(self) -> str:
         names = {kind: f"off-target ({kind})" for kind in WRONG_LANGUAGES}

@@ -41,6 +41,8 @@ class MethodOptions:
     detached_below: float = flag(-1.0, "flag a translation whose mean natural log-probability is below this")
     save_soft_targets: Optional[str] = flag(None, "a folder to store the output in, with its top-k distributions")
     soft_targets_k: int = flag(20, "how many words each stored distribution has, or a live teacher's")
+    fit_max_len: bool = flag(False, "suit the length limit to the target's script, and give cut output more room")
+    any_direction: bool = flag(False, "translate even in a direction that the model is not known to have learnt")
     int8: bool = flag(False, "multiply in 8 bits, on a CPU")
     cuda_graphs: bool = flag(False, "replay the search's steps as CUDA graphs, with the members stacked")
     cpu_workers: int = flag(0, "processes to decode in on a CPU; 0 takes one for each core if the models are small")
@@ -147,7 +149,8 @@ class SearchOptions:
     temperature: float = 1.0
     match_source_len: bool = False
     no_repeat_ngram_size: int = 0
-    least_len_ratio: float = 0  # ours: the limit is at least this many times the source's length
+    no_early_stop: bool = False
+    length_ratio: float = 0  # for --fit-max-len: how many tokens a translation may need for each of its source
 
     def __post_init__(self) -> None:
         if self.beam_size < 1:

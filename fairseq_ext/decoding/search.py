@@ -26,6 +26,8 @@ class SpecialTokens(NamedTuple):
     pad: int | None
     unk: int | None
     other_ends: Tokens = ()  # a language model stops at a line break too
+    quotes: frozenset[int] = frozenset()  # with which a language model would put its answer in quotation marks
+    speech_openers: frozenset[int] = frozenset()  # which it may, if the source begins with one of these
 
 
 class Limits(NamedTuple):
@@ -34,6 +36,7 @@ class Limits(NamedTuple):
     forced: Tokens  # the leading tags, then any prefix
     shortest: int
     longest: int
+    may_open_quote: bool = True
 
 
 @dataclass
@@ -49,7 +52,7 @@ class Search:
 
     def run(self) -> list[list[Hypothesis]]:
         """Each sentence's hypotheses, best first. There is always at least one."""
-        pad, unk, other_ends = self.special
+        pad, unk, other_ends, *_ = self.special
         self.scoring = Scoring(self.rule, pad, unk, self.options.unk_penalty, (self.end, *other_ends))
         self.ends = torch.tensor(self.scoring.ends, device=self.views.device)
         self.beams = Beams(
@@ -148,6 +151,9 @@ class Search:
         too_short = [row for row, limits in enumerate(self.limits) if number < limits.shortest]
         if too_short:
             scores.ban(torch.tensor(too_short, device=self.views.device)[:, None], EVERY, self.ends)
+        if number == 0 and (unquoted := [row for row, limits in enumerate(self.limits) if not limits.may_open_quote]):
+            rows, quotes = (torch.tensor([*x], device=self.views.device) for x in (unquoted, self.special.quotes))
+            scores.ban(rows[:, None], EVERY, quotes)
         if 0 < self.options.no_repeat_ngram_size <= number:
             scores.ban(*repeating_tokens(scores.beside(self.beams.tokens[:, :, 1:]), self.options.no_repeat_ngram_size))
         return scores

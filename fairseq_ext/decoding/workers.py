@@ -66,9 +66,10 @@ class Workers:
         return [[found for _ in parts for found in next(done)] for parts in pieces]
 
     def _piece_size(self, batches: Sequence[Batch]) -> int:
-        share = sum(len(batch.sources) for batch in batches) // (FEWEST_PIECES * self.count)
+        sentences = sum(len(batch.sources) for batch in batches)
         fitting = PIECE_LOGITS // (self.decoder.options.beam_size * self.decoder.vocabulary_size)
-        return max(PIECE_SENTENCES[0], min(share, fitting, PIECE_SENTENCES[1]))
+        size = max(PIECE_SENTENCES[0], min(sentences // (FEWEST_PIECES * self.count), fitting, PIECE_SENTENCES[1]))
+        return min(size, max(math.ceil(sentences / self.count), 1))  # so that no worker is idle
 
     def _counted(self, results: Iterable[Results]) -> Iterator[Results]:
         for found in results:

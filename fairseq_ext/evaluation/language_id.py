@@ -2,13 +2,15 @@
 
 import importlib.util
 import math
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 import regex
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.text.languages import match_language
+from fairseq_ext.text.languages import nearest_language
+from fairseq_ext.text.spans import without_spans
 
 if TYPE_CHECKING:
     from py3langid.langid import LanguageIdentifier
@@ -40,12 +42,13 @@ class OffTargetDetector:
 
     def classify(self, hypothesis: str) -> str | None:
         """One of `KINDS`, or None: on target, too little text to tell, or an unknown target."""
+        hypothesis = without_spans(hypothesis)
         if len(_NOT_A_LETTER.sub("", hypothesis).encode()) < LEAST_TEXT or not self.knows_target:
             return None
-        ranking = _identifier().rank(hypothesis)
-        if ranking[0][0] in self._target or ranking[0][0] == _NOT_A_LANGUAGE:
+        likeliest, _ = _identifier().classify(hypothesis)
+        if likeliest in self._target or likeliest == _NOT_A_LANGUAGE:
             return None
-        scores, scale = dict(ranking), math.sqrt(len(hypothesis.encode()))
+        scores, scale = dict(_identifier().rank(hypothesis)), math.sqrt(len(hypothesis.encode()))
 
         def lead(labels: set[str]) -> float:
             best = max((scores[label] for label in labels), default=-math.inf)
@@ -54,7 +57,7 @@ class OffTargetDetector:
         leads = {
             "english": lead({"en"}) - LIKELY_LEAD,
             "source": lead(self._source) - LIKELY_LEAD,
-            "other": lead({ranking[0][0]}) - OTHER_LEAD,
+            "other": lead({likeliest}) - OTHER_LEAD,
         }
         kind = max(leads, key=leads.__getitem__)
         return kind if leads[kind] > 0 else None
@@ -75,10 +78,18 @@ def check_libraries() -> None:
 
 
 @cache
-def _identifier() -> "LanguageIdentifier":
+def load_identifier() -> "Future[LanguageIdentifier]":
+    """In a thread, so that a caller can load its models meanwhile."""
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-    return LanguageIdentifier.from_model_file(MODEL_FILE)
+    loader = ThreadPoolExecutor(1)
+    loading = loader.submit(LanguageIdentifier.from_model_file, MODEL_FILE)
+    loader.shutdown(wait=False)
+    return loading
+
+
+def _identifier() -> "LanguageIdentifier":
+    return load_identifier().result()
 
 
 def _labels(code: str) -> set[str]:
@@ -86,7 +97,7 @@ def _labels(code: str) -> set[str]:
     import langcodes
 
     try:
-        label = match_language(code, [*_identifier().labels, *_ALIASES])
+        label = nearest_language(code, [*_identifier().labels, *_ALIASES])
     except InputError:
         return set()
     # It knows most languages in their usual script alone: romanised Hindi would all be off-target.

@@ -11,7 +11,7 @@ from sacrebleu.utils import SACREBLEU_DIR
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.corpus import Text
-from fairseq_ext.text.languages import match_language
+from fairseq_ext.text.languages import nearest_language
 
 BLEU_TOKENIZERS = ("13a", "intl", "char", "none", "zh", "ja-mecab", "ko-mecab")
 SPBLEU_TOKENIZERS = ("flores101", "flores200")
@@ -73,7 +73,7 @@ def _sentence_scores(metric: Metric, hypotheses: Sequence[str], references: Sequ
 def _usual_tokenizer(target_lang: str) -> str:
     """The one that `sacrebleu -l SRC-TGT` takes."""
     try:
-        return _OWN_TOKENIZER[match_language(target_lang, _OWN_TOKENIZER)]
+        return _OWN_TOKENIZER[nearest_language(target_lang, _OWN_TOKENIZER)]
     except InputError:
         return "13a"
 

@@ -52,7 +52,14 @@ class HubDictionary(Dictionary):
         tokens = self.tokenizer.encode(clean_line(line.removeprefix("\ufeff")), target=self.target)
         return torch.tensor([*tokens, *[self.eos_index] * append_eos], dtype=torch.int)
 
-    def string(self, tokens: Any, *_: Any, **__: Any) -> str:
+    def string(
+        self, tokens: Any, bpe_symbol: Any = None, escape_unk: bool = False, *_: Any, unk_string: Any = None, **__: Any
+    ) -> str:
         numbers = [token for token in torch.as_tensor(tokens).tolist() if token != self.pad_index]
         # What a stop token holds after its line break is not part of the translation.
-        return self.tokenizer.decode(numbers, target=self.target).strip().partition("\n")[0].strip()
+        text = self.tokenizer.decode(numbers, target=self.target).strip().partition("\n")[0].strip()
+        return (
+            text.replace(self.unk_word, unk_string or self.unk_string(escape_unk))
+            if self.unk_index in numbers
+            else text
+        )

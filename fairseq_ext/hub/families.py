@@ -1,15 +1,18 @@
 """Each family's tags and special tokens, as its tokenizer in transformers places them."""
 
+import json
+import re
+
 import transformers
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.hub.prompt_layouts import CausalLayout, InstructionLayout
 from fairseq_ext.hub.tokenizer import HubTokenizer
-from fairseq_ext.text.languages import match_language
 from fairseq_ext.text.layouts import Direction, Layout, Tag, TagLayout, Template
 from fairseq_ext.text.prompts import Prompt
 
 T5_TEMPLATE = "translate {source_lang} to {target_lang}: {source}"
+ORIGINAL_T5 = re.compile("(google-t5/)?t5-(small|base|large|3b|11b)")
 
 
 def layout_of(tokenizer: HubTokenizer, prompt: Prompt, direction: Direction) -> Layout:
@@ -21,12 +24,26 @@ def layout_of(tokenizer: HubTokenizer, prompt: Prompt, direction: Direction) -> 
     if tokenizer.tags or tokenizer.has_two_sides:
         if prompt.template:
             raise InputError(f"{name} takes language tags, not a --prompt-template")
-        _check_fixed_pair(tokenizer, direction)
         return TagLayout(*_tag_places(tokenizer), (tokenizer.eos,), tokenizer.tags, tokenizer.tags)
     start = (_decoder_start(tokenizer), *tokenizer.around_text()[0])
-    return InstructionLayout(
-        tokenizer, prompt.template or (T5_TEMPLATE if "t5" in config.model_type else "{source}"), start
-    )
+    template = prompt.template or (T5_TEMPLATE if "t5" in config.model_type else "{source}")
+    languages = dict.fromkeys(code for pair in taught_directions(tokenizer, prompt) for code in pair)
+    return InstructionLayout(tokenizer, template, start, list(languages))
+
+
+def taught_directions(tokenizer: HubTokenizer, prompt: Prompt) -> list[Direction]:
+    """Those that a model as it was published is limited to, if that is known. An empty side stands for any."""
+    if tokenizer.has_two_sides:
+        source, target = (getattr(tokenizer.inner, side, None) or "" for side in ("source_lang", "target_lang"))
+        return [Direction(source, "" if tokenizer.tags else target)]
+    if tokenizer.config.model_type != "t5" or prompt.template:
+        return []
+    # A fine-tuned T5 inherits the list of tasks, but was saved by a later transformers, which adds its version.
+    saved = json.loads((tokenizer.origin.files() / "config.json").read_bytes())
+    if "transformers_version" in saved and not ORIGINAL_T5.fullmatch(tokenizer.origin.name):
+        return []
+    tasks = (re.fullmatch("translation_(.+)_to_(.+)", name) for name in saved.get("task_specific_params") or ())
+    return [Direction(*task.groups()) for task in tasks if task]
 
 
 def _tag_places(tokenizer: HubTokenizer) -> tuple[Template, Template, Template]:
@@ -47,13 +64,6 @@ def _decoder_start(tokenizer: HubTokenizer) -> int:
     if start is None:
         return tokenizer.pad if "t5" in tokenizer.config.model_type else tokenizer.eos
     return start
-
-
-def _check_fixed_pair(tokenizer: HubTokenizer, direction: Direction) -> None:
-    """A bilingual Marian model would translate into its own language whatever was asked for."""
-    own = getattr(tokenizer.inner, "target_lang", None)
-    if not tokenizer.tags and own and len(own) == 2:  # longer codes may name a group of languages
-        match_language(direction.target, [own])
 
 
 def length_limits(tokenizer: HubTokenizer) -> tuple[int, int]:

@@ -1,16 +1,27 @@
 """Layouts of models that are told the languages in words."""
 
+import contextlib
 import functools
 import re
+from collections.abc import Sequence
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.hub.chat import SLOT, Chat
 from fairseq_ext.hub.tokenizer import HubTokenizer
+from fairseq_ext.text.languages import language_name, nearest_language
 from fairseq_ext.text.layouts import Direction, ModelInput, Tokens
-from fairseq_ext.text.prompts import Prompt, fill, language_name
+from fairseq_ext.text.prompts import Prompt, fill
 
-CHAT_TEMPLATE = "Translate this {source_lang} text into {target_lang}:\n{source}"
+# By `Prompt.wording`: the request, and the beginning of the answer, which leaves a model no room for a preamble.
+CHAT_PROMPTS = {
+    1: ("Translate this {source_lang} text into {target_lang}:\n{source}", ""),
+    2: (
+        "Translate this {source_lang} text into {target_lang}. Answer with the translation alone.\n\n"
+        "{source_lang}: {source}",
+        "{target_lang}:",
+    ),
+}
 PLAIN_TEMPLATE = "{source_lang}: {source}\n{target_lang}:"
-SLOT = "\U000f0000"  # private use: holds the place of a user's text while a template is rendered
 
 
 class _Worded:
@@ -25,8 +36,9 @@ class _Worded:
 class InstructionLayout(_Worded):
     """An encoder-decoder such as T5: the template's tokens go around the source's."""
 
-    def __init__(self, tokenizer: HubTokenizer, template: str, start: Tokens) -> None:
-        self.tokenizer, self.template, self.start = tokenizer, template, start
+    def __init__(self, tokenizer: HubTokenizer, template: str, start: Tokens, languages: Sequence[str] = ()) -> None:
+        """`languages` are those that the model knows by their plain names alone."""
+        self.tokenizer, self.template, self.start, self.languages = tokenizer, template, start, languages
         self._around = functools.cache(self._encode_template)
 
     def frame(self, source: Tokens, direction: Direction) -> ModelInput:
@@ -37,6 +49,8 @@ class InstructionLayout(_Worded):
         return (self.tokenizer.eos,)
 
     def _encode_template(self, direction: Direction) -> tuple[Tokens, Tokens]:
+        with contextlib.suppress(InputError):  # a student may learn another
+            direction = Direction(*(nearest_language(code, self.languages) for code in direction))
         parts = fill(self.template, SLOT, direction).split(SLOT)
         before, after = (self.tokenizer.encode_trusted(part.strip()) for part in parts)
         first, last = self.tokenizer.around_text()
@@ -51,16 +65,18 @@ class CausalLayout(_Worded):
 
     def __init__(self, tokenizer: HubTokenizer, prompt: Prompt, direction: Direction) -> None:
         self.tokenizer = tokenizer
-        self.chat = prompt.chat and bool(tokenizer.inner.chat_template)
-        self.template = prompt.template or (CHAT_TEMPLATE if self.chat else PLAIN_TEMPLATE)
+        chat = Chat(tokenizer) if tokenizer.inner.chat_template and prompt.chat is not False else None
+        self.chat = chat if chat and (prompt.chat or chat.was_learnt()) else None
+        default = CHAT_PROMPTS[prompt.wording] if self.chat else (PLAIN_TEMPLATE, "")
+        self.template, self.answer_start = (prompt.template, "") if prompt.template else default
         self.example_direction, self.examples = prompt.examples_for(direction)
         # After "English:" a word begins with a space, which belongs to its token.
-        self.space = "" if self.chat or self.template.endswith("\n") else " "
+        self.space = " " if self.answer_start or not (self.chat or self.template.endswith("\n")) else ""
         self.template = self.template.rstrip(" ")
         self._first = () if self.chat else tokenizer.around_text()[0]
         self._skeleton = functools.cache(self._render)
         self._prompt = functools.lru_cache(4096)(self._encode_prompt)
-        self._end = self._end_of_turn() if self.chat else tokenizer.encode("a\n")[-1]
+        self._end = self.chat.end_of_turn() if self.chat else tokenizer.encode("a\n")[-1]
 
     def frame(self, source: Tokens, direction: Direction) -> ModelInput:
         prompt = self._prompt(source, direction)
@@ -91,19 +107,12 @@ class CausalLayout(_Worded):
         asked = [fill(self.template, SLOT, self.example_direction) for _ in self.examples]
         last = fill(self.template, SLOT, direction)
         if self.chat:
-            text = self._chat([*(turn for question in asked for turn in (question, SLOT)), last])
+            turns = [
+                (question, f"{fill(self.answer_start, '', self.example_direction)}{self.space}{SLOT}")
+                for question in asked
+            ]
+            text = self.chat.prompt([*(turn for pair in turns for turn in pair), last])
+            text += fill(self.answer_start, "", direction)
         else:
             text = "".join(f"{question}{self.space}{SLOT}\n\n" for question in asked) + last
         return self.tokenizer.control_pattern.split(text)
-
-    def _chat(self, turns: list[str]) -> str:
-        messages = [{"role": "assistant" if n % 2 else "user", "content": turn} for n, turn in enumerate(turns)]
-        # Some templates state today's date, which would make the output depend on the day.
-        return self.tokenizer.inner.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=True, enable_thinking=False, date_string="26 Jul 2024"
-        )
-
-    def _end_of_turn(self) -> int:
-        after_answer = self._chat(["a", SLOT, "b"]).partition(SLOT)[2]
-        control = self.tokenizer.control_pattern.match(after_answer.lstrip(" "))
-        return self.tokenizer.controls[control[0]] if control else self.tokenizer.eos

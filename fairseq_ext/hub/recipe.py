@@ -30,4 +30,5 @@ class Recipe:
     @staticmethod
     def from_state(state: Mapping[str, Any]) -> "Recipe":
         lora = state["lora"] and Lora(**state["lora"])
-        return Recipe(Origin(*state["origin"]), Prompt(**state["prompt"]), lora, state["own_weights"])
+        prompt = Prompt(**{"wording": 1, **state["prompt"]})  # format 1 had only that one
+        return Recipe(Origin(*state["origin"]), prompt, lora, state["own_weights"])

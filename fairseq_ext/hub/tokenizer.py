@@ -12,9 +12,12 @@ import transformers
 from fairseq_ext.compat.checkpoints import fingerprint
 from fairseq_ext.errors import InputError
 from fairseq_ext.hub.origin import Origin
-from fairseq_ext.text.layouts import Tokens
+from fairseq_ext.text.languages import names_of_languages
+from fairseq_ext.text.layouts import Direction, Tokens
 
 PROBE = "Two tokenizers agree on THIS: naïve façades, 1234.5 km, Привет, 你好."
+QUOTES, OTHER_SPEECH_MARKS = '"“„«「', "”»'‘‚‹『-–—"
+NAMES_TO_SENTENCES = 1.15  # with this, the ratio for languages' names was above that of 99% of news sentences
 
 
 class HubTokenizer:
@@ -74,7 +77,7 @@ class HubTokenizer:
     def decode(self, tokens: Iterable[int], *, target: bool = True) -> str:
         side = {"use_source_tokenizer": not target} if self.has_two_sides else {}
         words = [token for token in tokens if token not in self._control_ids]
-        return self.inner.decode(words, skip_special_tokens=True, clean_up_tokenization_spaces=False, **side)
+        return self.inner.decode(words, skip_special_tokens=False, clean_up_tokenization_spaces=False, **side)
 
     def around_text(self) -> tuple[Tokens, Tokens]:
         """The special tokens that the tokenizer puts before and after a text."""
@@ -89,6 +92,26 @@ class HubTokenizer:
         breaks = [n for n, name in enumerate(self.symbols()) if "\n" in name or "Ċ" in name or name == "<0x0A>"]
         breaks = [token for token in breaks if "\n" in self.inner.decode([token])]
         return tuple(sorted({*breaks, *self._control_ids} & set(range(len(self.symbols())))))
+
+    @functools.cached_property
+    def opening_quotes(self) -> frozenset[int]:
+        """The tokens that begin with a whole quotation mark."""
+        return self._beginning_like([tokens[0] for mark in QUOTES if len(tokens := self.encode(mark)) == 1])
+
+    @functools.cached_property
+    def speech_openers(self) -> frozenset[int]:
+        """The tokens with which any language's direct speech may begin, if only with a mark's first byte."""
+        return self._beginning_like([self.encode(mark)[0] for mark in QUOTES + OTHER_SPEECH_MARKS])
+
+    def _beginning_like(self, tokens: Sequence[int]) -> frozenset[int]:
+        symbols = [symbol.lstrip("▁Ġ") for symbol in self.symbols()]
+        beginnings = tuple(filter(None, (symbols[token] for token in tokens)))
+        return frozenset(token for token, symbol in enumerate(symbols) if symbol.startswith(beginnings))
+
+    def length_ratio(self, direction: Direction) -> float:
+        """How many tokens a translation may need for each of its source, by one text that every language has."""
+        source, target = map(names_of_languages, direction)
+        return NAMES_TO_SENTENCES * len(self.encode(target, target=True)) / len(self.encode(source))
 
     def _as_text(self, token: int) -> Sequence[int]:
         if token not in self._control_ids:

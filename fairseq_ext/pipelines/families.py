@@ -76,7 +76,10 @@ class CheckpointFamily:
 
     def spell(self, direction: Direction) -> Direction:
         if self.languages:
-            return Direction(*(match_language(code, self.languages) for code in direction))
+            source, target = direction
+            return Direction(
+                match_language(source, self.languages), match_language(target, self.languages, written=True)
+            )
         if direction != self.pair:
             raise InputError(
                 f"{self.checkpoint.path} is bilingual, so it cannot translate {'-'.join(direction)}: "

@@ -68,9 +68,11 @@ class Procedure(Generic[Kind]):
             own = [] if starts[0].stage else words(settings.model_flags)
             load_task([f"--path={path}", *own, "-s", direction[0], "-t", direction[1], *words(flags)])
 
-        for direction in settings.to_label(settings.directions):
+        round_trip = [] if settings.valid else [each.reversed() for each in settings.directions]
+        for direction in dict.fromkeys([*settings.to_label(settings.directions), *round_trip]):
             check(teachers, teachers[0].model.family.spell(direction), settings.label.flags)
-        check([*teachers, *others], teachers[0].model.family.spell(settings.pair), settings.evaluate.flags)
+        pair = teachers[0].model.family.spell(settings.pair)
+        check([*teachers, *others], pair, f"{settings.evaluate.flags} --any-direction")
 
     def begin(self, starts: Sequence[Start]) -> list[Model]:
         self.run.finish("import", [start.stage for start in starts if start.stage])

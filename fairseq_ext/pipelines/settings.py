@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Optional, TypeVar
@@ -14,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import check_range
 from fairseq_ext.text.layouts import Direction
-from fairseq_ext.text.lines import read_lines
+from fairseq_ext.text.lines import read_raw_lines
 
 PAIRS = ("backward", "forward", "both")
 
@@ -81,6 +82,7 @@ class Settings:
     valid: Optional[str] = None
     test: Optional[str] = None
     sentences: Optional[int] = None  # of each monolingual text
+    split: bool = True  # False: each line of the monolingual text is one sentence
     model_flags: str = ""  # as fairseq-ext translate takes them
     examples: Optional[str] = None
     shots: Optional[int] = None
@@ -211,7 +213,8 @@ def _override(text: str) -> DictConfig:
 
 
 def _file(path: str) -> DictConfig:
-    config = OmegaConf.create("\n".join(re.sub(r"\s", " ", line) for line in read_lines(path, indented=True)))
+    text = "\n".join(re.sub(r"\s", " ", line).rstrip() for line in read_raw_lines(path))
+    config = OmegaConf.create(unicodedata.normalize("NFC", text))
     if not isinstance(config, DictConfig):
         raise InputError(f"{path} must hold settings, such as 'rounds: 3'")
     return config

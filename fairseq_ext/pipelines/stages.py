@@ -22,6 +22,7 @@ import filelock
 from tqdm import tqdm
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.pipelines import texts
 from fairseq_ext.pipelines.cluster import Cluster
 from fairseq_ext.pipelines.jobs import Job, Words
 from fairseq_ext.pipelines.settings import Settings
@@ -61,6 +62,7 @@ class Run:
         self.planning = True
         self.stages: dict[Path, Stage] = {}
         self._digest = functools.cache(_digest)
+        self.splits = functools.cache(functools.partial(texts.is_changed_by_splitting, settings))  # by language
 
     def stage(self, name: str, inputs: Sequence[object]) -> Stage:
         """An input that names a file outside the run stands for its content."""
@@ -120,6 +122,22 @@ class Run:
             raise InputError(f"{name} was written by a newer fairseq-ext: upgrade to go on with it")
         if command != self.command:
             raise InputError(f"{name} holds a run of {command}: choose another folder")
+        if "split" not in saved.get("settings", {}):
+            self._check_unsplit_text()
+
+    def _check_unsplit_text(self) -> None:
+        """A run from before that setting learnt from whole lines."""
+        settings = self.settings
+        for language in [*settings.pair, *getattr(settings, "auxiliary", ())]:
+            used = any(self.folder.glob(f"stages/data.mono.{language}-*")) or any(
+                self.folder.glob(f"stages/held-out.{language}.*")
+            )
+            if used and texts.file_of(settings.mono, language).is_file() and self.splits(language):
+                raise InputError(
+                    f"{settings.folder} was begun by a release that did not split lines into sentences, and "
+                    f"{settings.mono}.{language} has lines that are now split: choose a new folder, "
+                    "or give split=false to go on with whole lines"
+                )
 
     def _run_jobs(self, title: str, stages: Sequence[Stage]) -> None:
         if not stages:

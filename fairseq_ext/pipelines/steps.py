@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fairseq_ext.compat.checkpoints import inspect_checkpoint
 from fairseq_ext.errors import InputError
+from fairseq_ext.flags import LENGTH_FLAGS, names_in
 from fairseq_ext.loading import find_checkpoint
 from fairseq_ext.pipelines import texts, training_folder
 from fairseq_ext.pipelines.families import CheckpointFamily, Family, HubFamily, Model
@@ -114,7 +115,11 @@ class Steps:
             *["--soft-targets-k=1"] * (settings.train.pairs == "backward"),  # which reads no distributions
             *[f"--seed={settings.seed + number}"] * ("--sampling" in own),
         ]
-        stage = self.run.stage(f"label.{'-'.join(direction)}.{title_of(teachers)}", [*flags, *own])
+        name = f"label.{'-'.join(direction)}.{title_of(teachers)}"
+        # Labels that were begun under the fixed limit are finished under it.
+        if not (names_in(own) & LENGTH_FLAGS or self.run.stage(name, [*flags, *own]).folder.exists()):
+            flags.append("--fit-max-len")
+        stage = self.run.stage(name, [*flags, *own])
         store, shards = stage.folder / "store", settings.label.shards
         flags += [f"--batch-size={BATCH_SENTENCES[self.on_gpu]}", *self.workers, *own, f"--save-soft-targets={store}"]
         for shard in range(shards):
@@ -185,6 +190,8 @@ class Steps:
         """A command that lacks only its output."""
         spelt = self.family.spell(direction)
         flags = [*self._model_flags(models), "-s", spelt.source, "-t", spelt.target]
+        flags += ["--any-direction"]  # a student is scored before it has learnt the direction
+        flags += [] if self.settings.split else ["--no-split"]
         return [
             "fairseq-ext",
             "translate",
@@ -195,7 +202,7 @@ class Steps:
         ]
 
     def held_out(self, language: str) -> Path:
-        stage = self.run.stage(f"held-out.{language}", self._monolingual_inputs(language)[:2])
+        stage = self.run.stage(f"held-out.{language}", self._monolingual_inputs(language, held_out=True))
         lines = texts.monolingual(self.settings, language, held_out=True)
         stage.work = lambda folder: (folder / "text").write_text("".join(f"{line}\n" for line in lines), "utf-8")
         stage.shown = "# the first monolingual sentences, for the round trip"
@@ -220,13 +227,12 @@ class Steps:
             return [path]
         return [path, *words(self.settings.model_flags), f"--data={self.vocabulary}"]
 
-    def _monolingual_inputs(self, language: str) -> list[object]:
+    def _monolingual_inputs(self, language: str, *, held_out: bool = False) -> list[object]:
         settings = self.settings
-        return [
-            texts.file_of(settings.mono, language),
-            bool(settings.valid) or settings.evaluate.held_out,
-            settings.sentences,
-        ]
+        inputs = [texts.file_of(settings.mono, language), bool(settings.valid) or settings.evaluate.held_out]
+        if not held_out:
+            inputs.append(settings.sentences)
+        return [*inputs, "split"] if self.run.splits(language) else inputs
 
     def _monolingual_data(self, direction: Direction) -> Path:
         lines = texts.monolingual(self.settings, direction.source)

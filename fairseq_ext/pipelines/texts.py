@@ -2,13 +2,15 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.pipelines.settings import Settings
+from fairseq_ext.text.documents import sentences_of
 from fairseq_ext.text.layouts import Direction
-from fairseq_ext.text.lines import read_lines
-from fairseq_ext.text.splitting import LETTER
+from fairseq_ext.text.lines import plain_line, read_lines, read_raw_lines
+from fairseq_ext.text.spans import LETTER
 
 
 def file_of(prefix: str, language: str) -> Path:
@@ -17,11 +19,26 @@ def file_of(prefix: str, language: str) -> Path:
 
 def monolingual(settings: Settings, language: str, *, held_out: bool = False) -> Iterator[str]:
     """The sentences to label. Without validation pairs, the first ones are held out for the round trip."""
-    lines = filter(LETTER.search, read_lines(file_of(settings.mono, language)))
+    file = file_of(settings.mono, language)
+    lines = sentences_of(read_raw_lines(file), language) if settings.split else filter(LETTER.search, read_lines(file))
     first = 0 if settings.valid else settings.evaluate.held_out
     if held_out:
         return itertools.islice(lines, first)
     return itertools.islice(lines, first, settings.sentences and first + settings.sentences)
+
+
+def is_changed_by_splitting(settings: Settings, language: str) -> bool:
+    """Whether the sentences that a run uses are other than the file's lines."""
+    if not settings.split:
+        return False
+    whole = replace(settings, split=False)
+    return any(
+        plain_line(line) != plain_line(sentence)
+        for held_out in (True, False)
+        for line, sentence in itertools.zip_longest(
+            *(monolingual(each, language, held_out=held_out) for each in (whole, settings)), fillvalue=""
+        )
+    )
 
 
 def check_monolingual(settings: Settings, languages: Iterable[str]) -> None:

@@ -55,7 +55,7 @@ class Tuner:
     ) -> None:
         self.translator, self.deadline = translator, time.monotonic() + seconds
         self.given = translator.task.method
-        self.plain = replace(self.given.without_contrast(), contrast_when="always")
+        self.plain = replace(self.given.without_contrast(), contrast_when="always", fit_max_len=False)
         self.options = ScoreOptions(
             source_lang=translator.direction.source, target_lang=translator.direction.target, resamples=0
         )

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.soft_targets.layout import INDEX, MANIFEST, SYMBOLS, Manifest, Sentence
+from fairseq_ext.soft_targets.layout import INDEX, MANIFEST, SPLIT_TEXT, SYMBOLS, WHOLE_LINES, Manifest, Sentence
 from fairseq_ext.soft_targets.reader import Store
 from fairseq_ext.text.outputs import atomic_file
 
@@ -33,6 +33,11 @@ class StoreWriter:
             manifest.write(self.folder)
         self.earlier = Store(self.folder, allow_unfinished=True)
         self.manifest = self.earlier.manifest
+        if (self.manifest.made_with.get("input"), manifest.made_with.get("input")) == (WHOLE_LINES, SPLIT_TEXT):
+            raise InputError(
+                f"the store {folder} was made by a release that did not split lines into sentences, so it can be "
+                "read but not continued: choose a new folder"
+            )
         wanted = replace(manifest, sentences=self.manifest.sentences) if manifest.sentences is None else manifest
         for name, theirs, ours in _differences(asdict(self.manifest), json.loads(json.dumps(asdict(wanted)))):
             raise InputError(

@@ -70,6 +70,7 @@ def assemble_generator(
         selective=selective,
         symbols_to_strip=hidden,
         score_reference=score_reference,
+        blank=None if task.datasets else task.target_dictionary.eos(),
         align=_aligner(task, models, members, getattr(flags, "print_alignment", None)),
         recorder=_recorder(task, selective or pool, decoder, flags),
     )
@@ -113,7 +114,9 @@ def _search(task: "ExtTask", flags: Any, allowed_tokens: Any) -> tuple[SearchOpt
     # fairseq's own reading of its flags, which ends by calling the class that it is given.
     read = FairseqTask.build_generator(task, [], flags, lambda *_, **options: options, None, allowed_tokens)
     strategy = read.pop("search_strategy")
-    return SearchOptions(**{**read, "beam_size": min(read["beam_size"], task.vocabulary_size - 1)}), strategy
+    read["beam_size"] = min(read["beam_size"], task.vocabulary_size - 1)
+    ratio = task.length_ratio() if task.method.fit_max_len else 0
+    return SearchOptions(**read, no_early_stop=getattr(flags, "no_early_stop", False), length_ratio=ratio), strategy
 
 
 def _language_model(task: "ExtTask", flags: Any, extras: dict[str, Any], like: Any, member: Model) -> Model | None:

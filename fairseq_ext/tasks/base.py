@@ -43,6 +43,7 @@ from fairseq_ext.text.lines import read_lines
 
 logger = logging.getLogger(__name__)
 
+LENGTH_RATIO = 2.0
 DECODING_PROGRAMS = ("fairseq-generate", "fairseq-interactive")
 
 
@@ -54,8 +55,10 @@ class ExtTask(FairseqTask):
     parallel_copies = 0
 
     names_directions = False  # a batch tells the model each sentence's direction, where tags do not
+    is_prompted = False  # its models are language models
     owns_models = False
     numbers_its_input = False  # the caller gives sentences their numbers, as a dataset would
+    lines_read = buffer_start = 0  # by fairseq-interactive
     skipped: Sequence[int] = ()  # the sentences that are too long to decode
 
     # What a task says of its sentences and models.
@@ -85,6 +88,10 @@ class ExtTask(FairseqTask):
 
     def special_tokens(self) -> SpecialTokens:
         return SpecialTokens(self.target_dictionary.pad(), self.target_dictionary.unk())
+
+    def length_ratio(self) -> float:
+        """How many tokens a translation may need for each of its source."""
+        return LENGTH_RATIO
 
     def filler(self) -> int:
         """The token that stand-in sources are made of."""
@@ -199,6 +206,9 @@ class ExtTask(FairseqTask):
         paths = [*([] if command.sharded_checkpoints else command.paths), *self.teacher_paths, self.amateur_path]
         self.checkpoints = {path: inspect_checkpoint(path, command.overrides) for path in paths if path}
         self.check_checkpoints(list(self.checkpoints.values()))
+        for path in () if method.any_direction else command.paths:
+            if path in self.checkpoints:
+                self.check_direction(self.checkpoints[path])
         self.pool = self._source_pool(method.contrast_source_file)
         idle = [] if command.paths or command.teachers or self.validation else method.as_flags()
         if idle:
@@ -210,7 +220,7 @@ class ExtTask(FairseqTask):
         tokens = [token for sentence in pool.sentences for token in sentence]
         if file and not tokens:
             raise InputError(f"--contrast-source-file {file} has no sentences")
-        if 2 * tokens.count(self.source_dictionary.unk()) > len(tokens):
+        if 3 * tokens.count(self.source_dictionary.unk()) > len(tokens):  # SentencePiece adds a known ▁ to each
             logger.warning("most words of %s are unknown: split it into subwords, or give --bpe", file)
         return pool
 
@@ -224,6 +234,9 @@ class ExtTask(FairseqTask):
                 raise InputError(f"{checkpoint.path} is a hub model: it runs under --task ext_hub, with its like")
         check_dictionaries(checkpoints, self.dictionaries, (self.direction() or Direction("", ""))._asdict())
 
+    def check_direction(self, checkpoint: Checkpoint) -> None:
+        """Raises if this member is known not to have learnt the command's direction."""
+
     def check_generation(self, flags: Any) -> None:
         check_generation_flags(flags, has_dataset=bool(self.datasets) or not self.command.paths)
         if self.command.shards > 1 and not self.datasets:
@@ -233,16 +246,32 @@ class ExtTask(FairseqTask):
 
     # Decoding.
 
-    def filter_indices_by_size(self, indices: np.ndarray, dataset: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+    def get_interactive_tokens_and_lengths(self, lines: Sequence[str], encode_fn: Any) -> Any:
+        self.buffer_start, self.lines_read = self.lines_read, self.lines_read + len(lines)
+        return super().get_interactive_tokens_and_lengths(lines, encode_fn)
+
+    def filter_indices_by_size(
+        self, indices: np.ndarray, dataset: Any, max_positions: Any = None, ignore_invalid_inputs: bool = False
+    ) -> np.ndarray:
         # fairseq-generate 0.12.2 accepts --num-shards and then translates everything.
         if self.command.shards > 1:
             indices = indices[indices % self.command.shards == self.command.shard]
             if not len(indices):
                 raise InputError(f"shard {self.command.shard} is empty: there are more shards than sentences")
-        kept = super().filter_indices_by_size(indices, dataset, *args, **kwargs)
+        if self.command.paths and not ignore_invalid_inputs:
+            self._refuse_long_sentences(indices, dataset, max_positions)
+        kept = super().filter_indices_by_size(indices, dataset, max_positions, ignore_invalid_inputs)
         if self.method.save_soft_targets:
             self.skipped = np.setdiff1d(indices, kept).tolist()
         return kept
+
+    def _refuse_long_sentences(self, indices: np.ndarray, dataset: Any, max_positions: Any) -> None:
+        if too_long := list(dataset.filter_indices_by_size(indices, max_positions)[1]):
+            first = min(too_long)
+            raise InputError(
+                f"line {self.buffer_start + first + 1} has {dataset.num_tokens(first):,} tokens, more than the model "
+                "takes: fairseq-ext translate splits such lines, and --skip-invalid-size-inputs-valid-test skips them"
+            )
 
     def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         epochs = super().get_batch_iterator(dataset, *args, **kwargs)

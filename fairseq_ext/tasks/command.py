@@ -32,7 +32,7 @@ NON_AUTOREGRESSIVE_FLAGS = (
 SEARCH_FLAGS = (
     *("max_len_a", "max_len_b", "min_len", "match_source_len", "unnormalized", "lenpen", "unkpen"),
     *("prefix_size", "no_repeat_ngram_size", "sampling", "temperature", "diverse_beam_groups"),
-    *("diversity_rate", "constraints", "lm_path"),
+    *("diversity_rate", "constraints", "lm_path", "no_early_stop"),
 )
 # A flag that does nothing without another one.
 COMPANIONS = {
@@ -145,7 +145,7 @@ def check_generation_flags(flags: Any, *, has_dataset: bool) -> None:
             raise InputError(f"{flag_name(name)} is for non-autoregressive models, which this task does not run")
         if name in ("prefix_size", "score_reference") and not has_dataset:
             raise InputError(f"{flag_name(name)} needs references: use fairseq-generate")
-        if name in ("no_early_stop", "eos_token"):
+        if name == "eos_token":
             logger.warning("%s has no effect on translation, as in fairseq", flag_name(name))
         elif name in SEARCH_FLAGS and "score_reference" in given:
             logger.warning("%s has no effect with --score-reference, as in fairseq", flag_name(name))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from fairseq import utils
 from fairseq.data import Dictionary
 from torch import Tensor
@@ -17,7 +18,17 @@ class QuickDictionary(Dictionary):
     def string(self, tensor: Any, *args: Any, **kwargs: Any) -> str:
         """fairseq reads a tensor token by token, and on a GPU waits for each."""
         is_sentence = isinstance(tensor, Tensor) and tensor.dim() == 1
-        return super().string(tensor.tolist() if is_sentence else tensor, *args, **kwargs)
+        tokens = tensor.tolist() if is_sentence else tensor
+        if args or [*kwargs] != ["extra_symbols_to_ignore"] or isinstance(tokens, Tensor):
+            return super().string(tokens, *args, **kwargs)
+        hidden = {self.eos_index, self.bos_index, *(kwargs["extra_symbols_to_ignore"] or ())}
+        return " ".join(self[token] for token in tokens if token not in hidden)
+
+    def encode_line(self, line: str, *args: Any, **kwargs: Any) -> Tensor:
+        """It fills one token by token, too."""
+        if args or kwargs != {"add_if_not_exist": False, "append_eos": False}:
+            return super().encode_line(line, *args, **kwargs)
+        return torch.tensor([self.indices.get(word, self.unk_index) for word in line.split()], dtype=torch.int)
 
 
 def check_dictionaries(

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -73,10 +74,13 @@ class Generator:
         *,
         symbols_to_strip: set[int],
         score_reference: bool = False,
+        blank: int | None = None,
         align: Aligner | None = None,
         selective: FlaggedContrast | None = None,
         recorder: Recorder | None = None,
     ) -> None:
+        """With `blank`, an empty source gets that token alone, where a model would make up a sentence."""
+        self.blank = blank
         self.workers, self.reader, self.recorder = workers, reader, recorder
         self.selective, self.run = selective, (recorder or selective or workers).run
         self.symbols_to_strip_from_output = symbols_to_strip
@@ -103,6 +107,9 @@ class Generator:
         outputs: list[Output] = [[[] for _ in sample["net_input"]["src_tokens"]] for sample in samples]
         for (index, rows, batch), results in zip(parts, self.run([part[2] for part in parts]), strict=True):
             for row, source, hypotheses in zip(rows, batch.sources, results, strict=True):
+                if not source and self.blank is not None:
+                    outputs[index][row] = [_as_fairseq(Hypothesis(np.array([self.blank]), np.zeros(1, np.float32), 0))]
+                    continue
                 outputs[index][row] = [_as_fairseq(hypothesis) for hypothesis in hypotheses]
                 if self.align:
                     self.align(source, batch.direction, outputs[index][row])

@@ -25,6 +25,7 @@ from fairseq_ext.models.hub import HubModel
 from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.tasks.bilingual import ExtTranslationConfig
 from fairseq_ext.tasks.pair_dataset import PairDataset, RealPairs
+from fairseq_ext.text.directions import check_direction
 from fairseq_ext.text.layouts import Direction, Layout, TagLayout, Tokens, read_directions
 from fairseq_ext.text.outputs import SCRATCH_PREFIX
 from fairseq_ext.text.prompts import Prompt, PromptOptions
@@ -61,7 +62,7 @@ class ExtHubTask(ExtTask, TranslationTask):
     def __init__(self, cfg: Any, source: Any, target: Any) -> None:
         from fairseq_ext.hub.dictionary import HubDictionary
 
-        self.tokenizer = source.tokenizer
+        self.tokenizer, self.is_prompted = source.tokenizer, source.tokenizer.is_causal
         if (
             self.tokenizer.has_two_sides
             and Path(cfg.data, f"dict.{cfg.target_lang}.txt").exists()
@@ -110,14 +111,31 @@ class ExtHubTask(ExtTask, TranslationTask):
         for checkpoint in checkpoints:
             self._check_tokenizer(recipe_in(checkpoint))
 
+    def check_direction(self, checkpoint: Checkpoint) -> None:
+        from fairseq_ext.hub.exchange import recipe_in
+        from fairseq_ext.hub.families import taught_directions
+        from fairseq_ext.hub.tokenizer import tokenizer_of
+
+        recipe = self._with_prompt_flags(recipe_in(checkpoint))
+        is_as_published = not (recipe.lora or recipe.own_weights)
+        if is_as_published and (taught := taught_directions(tokenizer_of(recipe.origin), recipe.prompt)):
+            check_direction(recipe.origin.name, self.pair, taught)
+
+    def length_ratio(self) -> float:
+        return max(super().length_ratio(), self.tokenizer.length_ratio(self.pair))
+
     def find_checkpoint(self, path: str) -> str:
         from fairseq_ext.hub.exchange import as_checkpoint
 
         return path if Path(path).is_file() or path.endswith(".pt") else as_checkpoint(path)
 
     def special_tokens(self) -> SpecialTokens:
-        ends = self.tokenizer.line_ends if self.tokenizer.is_causal else ()
-        return SpecialTokens(self.tokenizer.pad, self.tokenizer.unk, ends)
+        tokenizer = self.tokenizer
+        if not tokenizer.is_causal:
+            return SpecialTokens(tokenizer.pad, tokenizer.unk)
+        return SpecialTokens(
+            tokenizer.pad, tokenizer.unk, tokenizer.line_ends, tokenizer.opening_quotes, tokenizer.speech_openers
+        )
 
     def filler(self) -> int:
         return self.tokenizer.encode("?")[-1] if self.tokenizer.unk is None else self.tokenizer.unk

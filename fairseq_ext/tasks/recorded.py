@@ -11,7 +11,9 @@ from fairseq import utils
 from fairseq_ext.compat.checkpoints import Checkpoint
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import flag_name
+from fairseq_ext.text.directions import check_direction
 from fairseq_ext.text.languages import match_language
+from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.lines import read_lines
 from fairseq_ext.text.outputs import scratch_folder
 
@@ -115,9 +117,11 @@ def _languages(task: str, checkpoint: Checkpoint, values: dict[str, Any], given:
         code = getattr(given, side) or own
         if not code:
             raise InputError(f"the model is multilingual: give {flag_name(side)}")
-        # A bilingual model whose sides have names such as src and tgt cannot be checked.
-        choices = known or ([own] if own and len(own) == 2 else None)
-        languages[side] = match_language(code, choices) if choices else own or code
+        languages[side] = match_language(code, known, written=side == "target_lang") if known else own or code
+    if not known and not given.any_direction:
+        own_pair = Direction(*languages.values())
+        asked = Direction(given.source_lang or own_pair.source, given.target_lang or own_pair.target)
+        check_direction(checkpoint.path, asked, [own_pair])
     return languages
 
 

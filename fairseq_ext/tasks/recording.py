@@ -10,7 +10,7 @@ from fairseq_ext.compat.checkpoints import file_digest, fingerprint
 from fairseq_ext.decoding.beams import Hypothesis
 from fairseq_ext.decoding.decoder import Batch, Decoder
 from fairseq_ext.decoding.workers import Results, Runner
-from fairseq_ext.soft_targets.layout import SKIPPED, Manifest, Sentence
+from fairseq_ext.soft_targets.layout import SKIPPED, SPLIT_TEXT, Manifest, Sentence
 from fairseq_ext.soft_targets.writer import StoreWriter
 from fairseq_ext.tasks.command import changed_flags
 from fairseq_ext.text.layouts import Tokens, leading_tags
@@ -24,6 +24,7 @@ NOT_IN_THE_RESULT = (
     "soft_targets_k",
     "cpu_workers",
     "cuda_graphs",
+    "any_direction",
     "contrast_source_file",
     "amateur",
 )
@@ -84,7 +85,7 @@ def describe(task: "ExtTask", decoder: Decoder, flags: Any) -> Manifest:
         "precision": str(command.dtype).removeprefix("torch."),
         "model_overrides": command.overrides,
         "framing": fingerprint([str(m.layout.frame((task.filler(),), direction)) for m in decoder.cast.members]),
-        "input": "text",
+        "input": SPLIT_TEXT,
     }
     dataset = task.datasets.get(command.split)
     if dataset is not None:

@@ -31,7 +31,13 @@ class TextScreen:
         return self._detectors[direction]
 
     def __call__(self, source: Tokens, output: Tokens, direction: Direction) -> tuple[str, ...]:
-        tags = self.task.data_layout().decoder_tags.values() if self.task.direction() is None else ()
-        pair = self.task.codec.readable(source, source=True), self.task.codec.readable(output, [*self.hidden, *tags])
+        pair = self._texts(source, output)
         off_target = self.prepare(direction).classify(pair[1])
         return (*[OSCILLATING] * repeats_itself(*pair), *filter(None, [off_target]))
+
+    def loops(self, source: Tokens, output: Tokens) -> bool:
+        return repeats_itself(*self._texts(source, output))
+
+    def _texts(self, source: Tokens, output: Tokens) -> tuple[str, str]:
+        tags = self.task.data_layout().decoder_tags.values() if self.task.direction() is None else ()
+        return self.task.codec.readable(source, source=True), self.task.codec.readable(output, [*self.hidden, *tags])

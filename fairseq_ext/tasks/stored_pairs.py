@@ -9,7 +9,7 @@ import numpy as np
 from fairseq_ext.errors import InputError
 from fairseq_ext.soft_targets import Store
 from fairseq_ext.tasks.pair_dataset import Pair
-from fairseq_ext.text.languages import match_language
+from fairseq_ext.text.languages import nearest_language
 from fairseq_ext.text.layouts import Direction, Tokens, strip
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class StoredPairs:
         copying = any_language and self.reading is Reading.DENOISING
         for own in [Direction(code, code) for pair in known for code in pair] if copying else known:
             try:
-                return Direction(*(match_language(a, [b]) for a, b in zip(self.direction, own, strict=True)))
+                return Direction(*(nearest_language(a, [b]) for a, b in zip(self.direction, own, strict=True)))
             except InputError:
                 continue
         how = {Reading.FORWARDS: "", Reading.BACKWARDS: " when read backwards", Reading.DENOISING: " for denoising"}

@@ -1,14 +1,12 @@
 """Raw text to bare tokens and back, as fairseq-interactive does it."""
 
-import logging
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fairseq_ext.text.layouts import Tokens
 
-logger = logging.getLogger(__name__)
-
-ENOUGH_TOKENS = 20  # to tell a wrong dictionary from a rare word
+REMEMBERED = 4096  # texts; a sentence is encoded to check it, and again to translate it
 
 
 class Codec:
@@ -16,24 +14,20 @@ class Codec:
         """`stages` are a tokenizer and a subword model, in that order. `controls` may not come from text."""
         self.source, self.target, self.stages = source, target, [stage for stage in stages if stage]
         self.controls = set(controls)
-        self._tokens, self._unknown, self._warned = 0, 0, False
+        self.encode = functools.lru_cache(REMEMBERED)(self._encode)
 
-    def encode(self, line: str) -> Tokens:
+    def _encode(self, line: str, *, target: bool = False) -> Tokens:
         for stage in self.stages:
             line = stage.encode(line)
-        tokens = self.source.encode_line(line, add_if_not_exist=False, append_eos=False).tolist()
-        self._watch_unknown(tokens)
-        return tuple(self.source.unk() if token in self.controls else token for token in tokens)
+        words = self.target if target else self.source
+        tokens = words.encode_line(line, add_if_not_exist=False, append_eos=False).tolist()
+        return tuple(words.unk() if token in self.controls else token for token in tokens)
 
-    def _watch_unknown(self, tokens: list[int]) -> None:
-        self._tokens += len(tokens)
-        self._unknown += tokens.count(self.source.unk())
-        if not self._warned and self._tokens >= ENOUGH_TOKENS and 2 * self._unknown > self._tokens:
-            self._warned = True
-            logger.warning(
-                "most of the text is <unk> to the model: check the source language, "
-                "and that the dictionary and the subword model are the checkpoint's own"
-            )
+    def can_read(self, text: str) -> bool:
+        return self.source.unk() not in self.encode(text)
+
+    def can_write(self, text: str) -> bool:
+        return self.target.unk() not in self.encode(text, target=True)
 
     def decode(self, tokens: Sequence[int], hidden: Iterable[int] = (), *, source: bool = False) -> str:
         line = (self.source if source else self.target).string(tokens, extra_symbols_to_ignore=hidden)

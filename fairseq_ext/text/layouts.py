@@ -82,7 +82,7 @@ class TagLayout:
                 "language contrast needs a multilingual model with a tag for the target language, "
                 "and this one is bilingual or has no such tag"
             )
-        return match_language(code, self.decoder_tags)
+        return match_language(code, self.decoder_tags, written=True)
 
     def bare_source(self, tokens: Tokens, direction: Direction) -> Tokens:
         return strip(tokens, *self._around_source(direction))
@@ -119,7 +119,7 @@ def _fill(template: Template, tags: Mapping[str, int], direction: Direction) -> 
 def _tagged(code: str, tag: Tag, known: Collection[str]) -> str:
     if not code:
         raise InputError(f"the model needs a {tag.value} language: give --{tag.value}-lang")
-    return match_language(code, known)
+    return match_language(code, known, written=tag is Tag.TARGET)
 
 
 def _read(template: Template, tokens: Sequence[int], tags: Mapping[str, int]) -> dict[Tag, str]:

@@ -1,8 +1,8 @@
 """What a prompted model is asked: a template, and examples."""
 
-import functools
 import os
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, Optional
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import flag
+from fairseq_ext.text.languages import language_name
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.lines import plain_line, read_lines
 
@@ -21,9 +22,10 @@ SPREADSHEET_CELL = re.compile(r'"((?:[^"]*"")+[^"]*)"')  # how one saves a text 
 @dataclass(frozen=True)
 class Prompt:
     template: str | None = None  # None: the model's default
-    chat: bool = True  # use the chat template, where there is one
+    chat: bool | None = None  # whether to use a chat template; None: if the model was trained to chat
     examples: tuple[tuple[str, str], ...] = ()
     example_direction: tuple[str, str] = ("", "")
+    wording: int = 2  # which of the default chat prompts; a stored model keeps the one that it has learnt
 
     def examples_for(self, direction: Direction) -> tuple[Direction, list[tuple[str, str]]]:
         """The examples and their own direction, turned round if the opposite one is wanted."""
@@ -39,6 +41,7 @@ class PromptOptions:
     prompt_examples: Optional[str] = flag(None, "a file with a source, a tab and its translation on each line")
     prompt_shots: Optional[int] = flag(None, "how many of the examples to use; all by default")
     no_chat_template: bool = flag(False, "prompt as plain text, even if the model has a chat template")
+    chat_template: bool = flag(False, "use the chat template, even if the model looks like a base model")
 
     @staticmethod
     def applied(flags: Any, prompt: Prompt, direction: Direction) -> Prompt:
@@ -54,16 +57,22 @@ class PromptOptions:
             if not 0 <= flags.prompt_shots <= len(prompt.examples):
                 raise InputError(f"--prompt-shots {flags.prompt_shots} needs as many --prompt-examples")
             prompt = replace(prompt, examples=prompt.examples[: flags.prompt_shots])
-        return replace(prompt, chat=prompt.chat and not flags.no_chat_template)
+        if flags.chat_template and flags.no_chat_template:
+            raise InputError("give only one of --chat-template and --no-chat-template")
+        return replace(prompt, chat=flags.chat_template) if flags.chat_template or flags.no_chat_template else prompt
 
 
 def read_template(text_or_file: str) -> str:
     if os.path.isfile(text_or_file):
-        template = "\n".join(read_lines(text_or_file)).rstrip()
+        try:
+            text = Path(text_or_file).read_text("utf-8-sig")
+        except UnicodeDecodeError:
+            raise InputError(f"{text_or_file}: the text is not UTF-8") from None
     elif FIELD.search(text_or_file):
-        template = text_or_file.replace("\\n", "\n")
+        text = text_or_file
     else:
         raise InputError(f"--prompt-template {text_or_file!r} is neither a file nor a text with {{source}}")
+    template = unicodedata.normalize("NFC", text).replace("\\n", "\n")
     names = FIELD.findall(template)
     if unknown := sorted(set(names) - set(FIELDS)):
         raise InputError(f"the prompt template has the unknown field {{{unknown[0]}}}: use {', '.join(FIELDS)}")
@@ -104,15 +113,3 @@ def fill(template: str, source: str, direction: Direction) -> str:
         return values[field[1]] if field[1] in values else language_name(getattr(direction, field[1][: -len("_lang")]))
 
     return FIELD.sub(value, template)
-
-
-@functools.cache
-def language_name(code: str) -> str:
-    """The English name. A region is left out, and so is the script that the language usually has."""
-    import langcodes  # here, since only prompted models need it
-
-    if not code or not langcodes.tag_is_valid(code):
-        raise InputError(f"unknown language {code!r}: give a code such as de, deu or deu_Latn")
-    tag = langcodes.get(code)
-    script, usual = tag.maximize().script, langcodes.Language.make(tag.language).maximize().script
-    return langcodes.Language.make(tag.language, script=None if script == usual else script).display_name("en")

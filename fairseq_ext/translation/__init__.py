@@ -1,0 +1,1 @@
+"""From sentences of raw text to their translations, with nothing lost on the way."""

@@ -122,8 +122,8 @@ def spans() -> Rows:
 
 
 def _loses_a_span(output: str, given: tuple[str, Sequence[str], list[list[str]]]) -> bool:
-    source, movable, in_order = given
-    return any(output.count(span) < source.count(span) for span in movable) or bool(lost_spans(output, [], in_order))
+    _, movable, in_order = given
+    return any(output.count(span) < movable.count(span) for span in movable) or bool(lost_spans(output, [], in_order))
 
 
 def stopping() -> Rows:

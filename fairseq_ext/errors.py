@@ -3,9 +3,21 @@
 import sys
 from types import TracebackType
 
+# Our temporary files, and what each stands for.
+TEMPORARY_NAMES: dict[str, str] = {}
+
+
+def as_users_name_it(text: str) -> str:
+    for temporary in sorted(TEMPORARY_NAMES, key=len, reverse=True):
+        text = text.replace(temporary, TEMPORARY_NAMES[temporary])
+    return text
+
 
 class ExtError(Exception):
     """Commands print this as one message, without a traceback."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(as_users_name_it(message))
 
 
 class InputError(ExtError, ValueError):

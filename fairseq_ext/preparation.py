@@ -14,8 +14,9 @@ from fairseq.data import indexed_dataset
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.subwords import MODEL, Encoder, subword_encoder, train_sentencepiece
+from fairseq_ext.text.corpora import count_lines
 from fairseq_ext.text.layouts import Direction
-from fairseq_ext.text.lines import plain_line, read_lines
+from fairseq_ext.text.lines import file_of, plain_line, read_lines
 from fairseq_ext.text.outputs import atomic_folder
 
 logger = logging.getLogger(__name__)
@@ -29,36 +30,29 @@ class Corpus:
     parallel: Mapping[str, str]  # each split's prefix
     mono: str | None = None
 
-    def outputs(self) -> Iterator[tuple[str, str, bool]]:
-        """Each dataset to write: its name, its text file, and whether that is a translation."""
+    def datasets(self) -> Iterator[dict[str, Path]]:
+        """Each one's text files by the names to write them under: a source, and any translation."""
         for source, target in self.pairs:
             for split, prefix in self.parallel.items():
-                yield f"{split}.{source}-{target}.{source}", f"{prefix}.{source}", False
-                if split != "test" or os.path.exists(f"{prefix}.{target}"):
-                    yield f"{split}.{source}-{target}.{target}", f"{prefix}.{target}", True
+                has_target = split != "test" or file_of(prefix, target).exists()
+                languages = (source, target) if has_target else (source,)
+                yield {f"{split}.{source}-{target}.{language}": file_of(prefix, language) for language in languages}
             for own, other in ((source, target), (target, source)):
-                if self.mono and os.path.exists(f"{self.mono}.{own}"):
-                    yield f"mono.{own}-{other}.{own}", f"{self.mono}.{own}", False
+                if self.mono and file_of(self.mono, own).exists():
+                    yield {f"mono.{own}-{other}.{own}": file_of(self.mono, own)}
 
-    def check(self) -> None:
-        outputs = list(self.outputs())
-        if self.mono and not any(name.startswith("mono.") for name, _, _ in outputs):
+    def checked_lengths(self) -> list[int]:
+        """The lines of each dataset."""
+        datasets = list(self.datasets())
+        if self.mono and not any(name.startswith("mono.") for files in datasets for name in files):
             raise InputError(f"there is no file {self.mono}.LANG for any of the languages")
-        if not outputs:
+        if not datasets:
             raise InputError("give some text: --train, --valid, --test or --mono")
-        counts = {file: sum(1 for _ in read_lines(file)) for file in dict.fromkeys(file for _, file, _ in outputs)}
-        for index, (_, file, is_translation) in enumerate(outputs):
-            source = outputs[index - 1][1]
-            if is_translation and counts[file] != counts[source]:
-                longer = max(source, file, key=counts.__getitem__)
-                spare = itertools.islice(read_lines(longer), min(counts[source], counts[file]), None)
-                advice = "" if any(spare) else f": remove the blank lines at the end of {longer}"
-                raise InputError(f"{source} has {counts[source]:,} lines, and {file} has {counts[file]:,}{advice}")
-            if not counts[file]:
-                raise InputError(f"{file} is empty")
+        return [count_lines(*files.values()) for files in datasets]
 
     def training_files(self) -> list[str]:
-        return list(dict.fromkeys(file for name, file, _ in self.outputs() if name.startswith(("train.", "mono."))))
+        named = (item for files in self.datasets() for item in files.items())
+        return list(dict.fromkeys(str(file) for name, file in named if name.startswith(("train.", "mono."))))
 
 
 @dataclass(frozen=True)
@@ -80,7 +74,7 @@ class Vocabulary:
 
 def prepare(corpus: Corpus, vocabulary: Vocabulary, output: str | Path) -> None:
     vocabulary.check()
-    corpus.check()
+    lengths = corpus.checked_lengths()
     with atomic_folder(output) as folder:
         split: Callable[[str], str] = str
         if vocabulary.hub_model:
@@ -92,8 +86,9 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, output: str | Path) -> None:
         for pair in corpus.pairs:
             for language, words in zip(pair, sides, strict=True):
                 words.save(str(folder / f"dict.{language}.txt"))
-        for name, file, is_translation in corpus.outputs():
-            binarise(read_lines(file), str(folder / name), sides[is_translation], split)
+        for files, length in zip(corpus.datasets(), lengths, strict=True):
+            for (name, file), words in zip(files.items(), sides, strict=False):
+                binarise(itertools.islice(read_lines(file), length), str(folder / name), words, split)
 
 
 def binarise(text: Iterable[str], prefix: str, words: Any, split: Callable[[str], str]) -> None:

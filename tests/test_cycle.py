@@ -41,7 +41,19 @@ def test_a_model_that_gets_worse_stops_the_run_and_is_not_delivered(toy, tmp_pat
     printed, ran = perform(f"cycle {toy_settings(toy, tmp_path)} model={toy.model()} rounds=3 train.lr=1")
     start, ruined = report_of(tmp_path)["curves"]["en-de"]["model"]
     assert ruined < start and "Stopped after cycle 1" in printed and "train.model-r2" not in ran
+    assert "No round gained" in printed
     torch.testing.assert_close(weights(tmp_path / "best/model.pt"), weights(toy.model()))
+
+
+def test_a_learning_rate_of_0_is_kept_and_spare_blank_lines_do_not_count(toy, tmp_path):
+    for language, spare in (("en", ""), ("de", "\n\n")):
+        (tmp_path / f"pairs.{language}").write_text((toy.folder / f"valid.{language}").read_text() + spare)
+    flags = f"model={toy.model()} train.lr=0 parallel={tmp_path}/pairs valid={tmp_path}/pairs"
+    perform(f"cycle {toy_settings(toy, tmp_path / 'run')} {flags}")
+    trained = stage(tmp_path / "run", "train.model-r1") / "checkpoint_last.pt"
+    torch.testing.assert_close(weights(trained), weights(toy.model()))
+    start, after = report_of(tmp_path / "run")["curves"]["en-de"]["model"]
+    assert start == after > 0
 
 
 def test_the_round_trip(toy, tmp_path):

@@ -2,10 +2,12 @@
 
 import json
 import logging
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from commands import ext, generate, run, weights
@@ -15,6 +17,7 @@ from toy import ARCHITECTURES
 from fairseq_ext import InputError
 from fairseq_ext.compat.checkpoints import read_checkpoint
 from fairseq_ext.criterions import projection
+from fairseq_ext.soft_targets import Store
 
 COMMON = "--optimizer adam --lr 0.01 --adam-eps 0.01 --num-workers 0 --log-format json --log-interval 1"
 DISTIL = "--criterion topk_distillation --label-smoothing 0.1 --distill-tail bucket"
@@ -157,24 +160,54 @@ assert "fairseq_ext" not in sys.modules
     subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
 
 
-def test_two_workers_equal_one_that_accumulates(toy, train, tmp_path):
+WORKER = """
+import fairseq_ext.tasks
+from fairseq_cli.train import cli_main
+from fairseq_ext.criterions import topk_distillation
+
+loss = topk_distillation.distillation_loss
+def checked(features, weight, *rest):
+    assert weight is not None and features.size(-1) == 32, "all logits were computed"
+    return loss(features, weight, *rest)
+topk_distillation.distillation_loss = checked
+cli_main()
+"""
+
+
+def test_two_workers_equal_one_that_accumulates(toy, train, tmp_path, caplog):
     flags = f"{student(toy, architecture='post-norm')} {DISTIL} --soft-targets {store(toy, tmp_path / 'store')}"
-    flags += " --batch-size 64 --max-update 3"
+    flags = flags + " --batch-size 64 --max-update 3 --batch-size-valid 4"
+    flags += """ --required-batch-size-multiple 1 --eval-bleu --eval-bleu-args '{"max_len_b": 6}'"""
     _, alone = train(f"{flags} --update-freq 2")
-    launch = "--nproc-per-node 2 --master-addr 127.0.0.1 --master-port 29571 -m fairseq_cli.train"
+    expected = json.loads(next(record.message for record in caplog.records if record.name == "valid"))
+    (tmp_path / "worker.py").write_text(WORKER)
+    launch = "--nproc-per-node 2 --master-addr 127.0.0.1 --master-port 29571 worker.py"
     workers = f"--cpu --distributed-backend gloo --ddp-backend legacy_ddp --save-dir {tmp_path}/two"
-    torchrun = Path(sys.executable).with_name("torchrun")
-    subprocess.run([torchrun, *f"{launch} {COMMON} {flags} {workers}".split()], check=True, cwd=tmp_path)
+    command = [Path(sys.executable).with_name("torchrun"), *shlex.split(f"{launch} {COMMON} {flags} {workers}")]
+    log = subprocess.run(
+        command, check=True, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ).stdout
     torch.testing.assert_close(weights(f"{tmp_path}/two/checkpoint_last.pt"), alone, atol=1e-5, rtol=0)
+    found = json.loads(log.partition(" | valid | ")[2].partition("\n")[0])
+    assert found["valid_chrf"] == expected["valid_chrf"] and float(found["valid_chrf"]) > 0
+
+
+def test_a_store_serves_a_student_with_other_language_tags(toy, train, tmp_path):
+    tagged = store(toy, tmp_path / "tagged", "m2m")
+    logs, _ = train(f"{student(toy)} {DISTIL} --soft-targets {tagged} {WHOLE_SET} --max-update 1")
+    sentences = list(Store(tagged))
+    kept = sum(np.exp(each.top_log_probs.astype(float))[each.top_tokens < 154].sum() for each in sentences)
+    assert logs[0]["teacher_mass"] == pytest.approx(kept / sum(len(each.target) for each in sentences), abs=1e-3)
+    assert any((each.top_tokens >= 154).any() for each in sentences) and np.isfinite(logs[0]["loss"])
 
 
 def test_bad_labels_are_refused_before_training(toy, train, tmp_path):
-    whole, tagged = store(toy, tmp_path / "whole"), store(toy, tmp_path / "tagged", "m2m")
+    whole, other = store(toy, tmp_path / "whole"), Path(__file__).parent / "formats" / "store-1"
     half = store(toy, tmp_path / "half", flags="--score-reference --num-shards 2")
     for flags, message in [
         ("", "needs --soft-targets"),
         (f"--soft-targets {whole}:{half}", "half is unfinished, with 300 of 600"),
-        (f"--soft-targets {tagged}", "tagged was made with another vocabulary"),
+        (f"--soft-targets {other}", "store-1 was made with another vocabulary"),
         (f"--reversed-soft-targets {whole}", "gives de-en when read backwards, and the student learns en-de"),
         (f"--soft-targets {toy.data}", "is not a store"),
         (f"--teacher {toy.model(task='m2m')}", "dictionary of 157 words"),

@@ -180,6 +180,11 @@ def test_an_output_must_have_kept_everything(output, expected):
     assert (disguise.restored(output) if is_whole else None) == expected
 
 
+def test_a_placeholder_keeps_its_order_inside_tags():
+    disguise = Disguise(mark_spans("Move <b>%s</b> to %d now"), NAMES)
+    assert disguise.has_stand_ins("Nike nach Adidas") and not disguise.has_stand_ins("Adidas von Nike")
+
+
 @pytest.mark.parametrize(
     ("line", "output", "expected"),
     [

@@ -1,6 +1,8 @@
 """Bad input gets one clear message."""
 
+import importlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,8 +13,9 @@ import torch
 from commands import ext, generate, interactive, run
 from toy import ARCHITECTURES, TRAINING
 
-from fairseq_ext import InputError, ModelError, Translator
+from fairseq_ext import InputError, ModelError, Translator, libraries
 from fairseq_ext.compat.checkpoints import read_checkpoint
+from fairseq_ext.text.outputs import atomic_folder
 
 
 @pytest.mark.parametrize(
@@ -166,3 +169,67 @@ def test_the_command_prints_one_line_and_fails(toy, tmp_path):
     assert result.returncode == 1
     assert result.stderr.endswith("fairseq-ext: error: the checkpoint gone.pt does not exist\n")
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [(reversed, "has the size of .* but other words"), (lambda x: x[1:], "dictionary of 154 words")],
+)
+def test_fine_tuning_checks_the_dictionary(toy, change, message, tmp_path):
+    data = shutil.copytree(toy.data, tmp_path / "bin")
+    (data / "dict.de.txt").write_text("".join(change((data / "dict.de.txt").read_text().splitlines(keepends=True))))
+    flags = f"--user-dir fairseq_ext --task ext_translation -s en -t de --arch ext_inherit {TRAINING} --max-update 1"
+    with pytest.raises(InputError, match=message):
+        run("train", f"{data} {flags} --finetune-from-model {toy.model()} --save-dir {tmp_path}/tuned")
+
+
+def test_the_dictionary_beside_a_checkpoint_tells_another_from_it(toy, tmp_path):
+    state = read_checkpoint(toy.model())
+    state["cfg"]["task"]["data"] = "/gone"
+    torch.save(state, tmp_path / "model.pt")
+    words = (toy.folder / "dict.txt").read_text().splitlines(keepends=True)
+    (tmp_path / "dict.txt").write_text("".join(reversed(words)))
+    with pytest.raises(InputError, match=f"has the size of {tmp_path}/dict.txt, which belongs to"):
+        Translator(tmp_path / "model.pt", data=toy.data)
+
+
+def test_messages_name_what_the_user_gave(toy, hub, tmp_path):
+    with pytest.raises(InputError, match=f"^{hub('t5')[0]} is a hub model"):
+        Translator([toy.model(), hub("t5")[0]])
+    ext(f"import {hub('t5')[0]} -o {tmp_path}/t5")
+    with pytest.raises(InputError, match=r"is a hub model's dictionary: use that data with --task ext_hub"):
+        generate(f"{tmp_path}/t5 --user-dir fairseq_ext --task ext_translation -s en -t de --path {toy.model()}")
+    with pytest.raises(InputError, match=f"^{tmp_path}/out/part$"), atomic_folder(tmp_path / "out") as draft:
+        raise InputError(str(draft / "part"))
+
+
+@pytest.mark.parametrize("version", ["4.57.1", "5.3.0", "6.0.0"])
+def test_another_transformers_is_refused(version, monkeypatch):
+    monkeypatch.setattr(libraries, "_version", lambda name: version if name == "transformers" else "1.0")
+    monkeypatch.delitem(sys.modules, "fairseq_ext.hub", raising=False)
+    with pytest.raises(InputError, match=f"transformers is at {version}.*pip install 'transformers>=5.27,<6'"):
+        importlib.import_module("fairseq_ext.hub")
+
+
+def test_the_versions_that_are_checked_are_the_declared_ones():
+    declared = (Path(__file__).parents[1] / "pyproject.toml").read_text()
+    assert [name for name in libraries.VERSIONS if not re.search(f'"{libraries.requirement(name)}[";]', declared)] == []
+
+
+def test_a_copied_folder_names_the_library_that_it_lacks(toy, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\nsys.modules.update(langcodes=None, sentencex=None, xopen=None)"
+    )
+    command = [
+        Path(sys.executable).with_name("fairseq-generate"),
+        *toy.flags("m2m").split(),
+        "--path",
+        toy.model(task="m2m"),
+    ]
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    subprocess.run(
+        [*command, f"--save-soft-targets={tmp_path}/store"], env=environment, check=True, capture_output=True
+    )
+    contrast = ["--language-contrast=0.1", "--contrast-langs=fra"]
+    errors = subprocess.run([*command, *contrast], env=environment, capture_output=True, text=True).stderr
+    assert "langcodes is missing" in errors and "Traceback" not in errors

@@ -77,6 +77,11 @@ def test_zero_shot_output_is_brought_on_target(fixtures):
     assert len(flagged.off_target) < 6 and gain(plain, flagged) >= 7
 
 
+def test_plausibility_leaves_the_remedies_on(fixtures):
+    plain, flagged = results(fixtures, CAPTIONS, "de-fr", {"contrast_when": "flagged", "plausibility": 0.001})
+    assert gain(plain, flagged) >= 4
+
+
 def test_hallucinations_are_stopped_without_new_loops(fixtures):
     method = {"contrast_when": "flagged", "source_contrast": 0.9, "amateur": paths(fixtures, "amateur")}
     plain, flagged = results(fixtures, NEWS, "en-de", method)
@@ -118,5 +123,5 @@ def test_tune_refuses_unequal_files(toy, tmp_path):
 
 def test_a_missing_language_identifier_is_named(toy, monkeypatch):
     monkeypatch.setitem(sys.modules, "py3langid", None)
-    with pytest.raises(InputError, match="pip install py3langid"):
+    with pytest.raises(InputError, match=r"py3langid is missing.*pip install 'py3langid>="):
         generate(f"{toy.flags()} --path {toy.model()} --contrast-when flagged")

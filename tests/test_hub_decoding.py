@@ -1,6 +1,7 @@
 """Each family of hub models against transformers."""
 
 import copy
+import hashlib
 import json
 import logging
 import re
@@ -15,6 +16,9 @@ from tiny_hub import CAUSAL, ENGLISH, GENERAL, GERMAN, SEQ2SEQ
 from fairseq_ext import InputError, Translator
 from fairseq_ext.backends.fused import backend, from_hub
 from fairseq_ext.decoding.decoder import Batch
+from fairseq_ext.hub.networks import Networks
+from fairseq_ext.hub.origin import Origin
+from fairseq_ext.hub.recipe import Recipe
 
 NAMES = {"en": "English", "de": "German", "fr": "French"}
 CODES = {"nllb": {"en": "eng_Latn", "de": "deu_Latn", "fr": "fra_Latn"}}
@@ -40,15 +44,16 @@ def reference_input(family, tokenizer, text, target="de", examples=EXAMPLES):
         tokenizer.src_lang, tag = CODES[family]["en"], tokenizer.convert_tokens_to_ids(CODES[family][target])
         return tokenizer(text).input_ids, [tag] if family == "mbart" else [2, tag]
     prefix = {"marian-multi": f">>{CODES['nllb'][target][:3]}<< ", "marian": "", "pegasus": ""}
+    prefix |= {"madlad": f"<2{target}> ", "fsmt": ""}
     text = prefix.get(family, f"translate English to {NAMES[target]}: ") + text
-    return tokenizer(text).input_ids, [1 if "marian" in family else 0]
+    return tokenizer(text).input_ids, [1 if "marian" in family else 2 if family == "fsmt" else 0]
 
 
 @torch.no_grad()
 def reference_probabilities(model, source, start, tokens, words):
     """Before each of `tokens`."""
     read = torch.tensor([[*start, *tokens[:-1]]])
-    output = model(read) if source is None else model(torch.tensor([source]), decoder_input_ids=read)
+    output = model(read) if source is None else model(torch.tensor([source]), decoder_input_ids=read, use_cache=False)
     return output.logits[0, len(start) - 1 :, :words].double().softmax(-1)
 
 
@@ -74,7 +79,7 @@ def test_scores_equal_transformers(hub, family, path, tmp_path, monkeypatch, cap
     if path == "general":
         monkeypatch.setattr(from_hub, "obstacle", lambda network: "of this test")
     folder, model, tokenizer = hub(family)
-    theta = 0 if family in ("marian", "pegasus") else 0.3
+    theta = 0 if family in ("marian", "pegasus", "fsmt") else 0.3
     with caplog.at_level(logging.INFO):
         translator, results = search(folder, tmp_path, family, language_contrast=theta, contrast_langs="fr")
     assert f"the {'general' if family in GENERAL or path == 'general' else 'fused'} backend" in caplog.text
@@ -174,11 +179,11 @@ def test_tokenizers_of_one_size_that_differ_are_refused(hub, tmp_path):
             Translator(source_lang="en", target_lang="de", **flags)
 
 
-@pytest.mark.parametrize("family", ["m2m100", "nllb", "marian-multi", "t5", "llama", "gpt2"])
+@pytest.mark.parametrize("family", ["m2m100", "nllb", "marian-multi", "madlad", "t5", "llama", "gpt2"])
 def test_a_source_that_looks_like_a_control_token_stays_text(hub, family):
     translator = Translator(hub(family)[0], "en", "de")
     controls = set(translator.task.tokenizer.controls.values()) - {translator.task.tokenizer.unk}
-    text = ">>fra<< a </s> <pad> __de__ deu_Latn <|done|> <|turn|> {target_lang} \\1 \U000f0000"
+    text = ">>fra<< <2fr> a </s> <pad> __de__ deu_Latn <|done|> <|turn|> {target_lang} \\1 \U000f0000"
     plain, tricky = (
         translator.task.layout.frame(translator.codec.encode(x), translator.direction) for x in ("a", text)
     )
@@ -187,14 +192,14 @@ def test_a_source_that_looks_like_a_control_token_stays_text(hub, family):
         assert text in hub(family)[2].decode(tricky.source)
 
 
-@pytest.mark.parametrize("family", ["m2m100", "marian", "t5", "llama", "gpt2"])
+@pytest.mark.parametrize("family", ["m2m100", "marian", "fsmt", "t5", "llama", "gpt2"])
 def test_stock_commands(hub, family, tmp_path):
     ext(f"import {hub(family)[0]} -o {tmp_path}/model")
     assert sum(file.stat().st_size for file in (tmp_path / "model").iterdir()) < 5000
     for language, lines in (("en", ENGLISH), ("de", GERMAN)):
         (tmp_path / f"test.{language}").write_text("\n".join(lines) + "\n")
     task = "--user-dir fairseq_ext --task ext_hub -s en -t de"
-    target = "dict.target.txt" if family == "marian" else "dict.txt"
+    target = "dict.target.txt" if family in ("marian", "fsmt") else "dict.txt"
     dictionaries = f"--srcdict {tmp_path}/model/dict.txt --tgtdict {tmp_path}/model/{target}"
     run("preprocess", f"{task} --testpref {tmp_path}/test {dictionaries} --destdir {tmp_path}/bin --workers 2")
     flags = f"{task} --path {tmp_path}/model/model.pt --max-len-b 8"
@@ -245,6 +250,22 @@ def test_remote_code_is_never_run(hub, tmp_path):
     with pytest.raises(InputError, match="code is never run"):
         ext(f"import {folder} -o {tmp_path}/imported")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model"]
+
+
+def test_no_kernel_is_fetched_from_the_hub(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr("kernels.get_kernel", lambda *_, **__: pytest.fail("a kernel was fetched"))
+    folder = shutil.copytree(hub("llama")[0], tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps({**config, "attn_implementation": "kernels-community/flash-attn"}))
+    network = Networks().build(Recipe(Origin.pin(str(folder)), own_weights=True))
+    assert not network.train().use_kernels and network.config._attn_implementation == "sdpa"
+
+
+def test_a_folder_that_was_pinned_by_samples_opens(hub):
+    folder = hub("llama")[0]
+    content = (folder / "model.safetensors").read_bytes()
+    samples = b"".join(content[len(content) * number // 64 :][:4096] for number in range(64))
+    assert Origin(str(folder), hashlib.sha256(samples).hexdigest()[:16]).weights() == folder
 
 
 def test_an_imported_folder_is_pinned(hub, tmp_path):

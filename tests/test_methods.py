@@ -145,3 +145,8 @@ def test_constraints_hold_under_contrast(toy, tmp_path):
     flags = f"{toy.flags('m2m')} --path {toy.model(task='m2m')} --constraints --amateur decoder-only"
     found = interactive(f"{flags} --plausibility 0.5", [f"{line}\tw97" for line in toy.lines("en")], tmp_path)
     assert all("w97" in text.split() for text in best(found))
+
+
+def test_a_command_without_tag_flags_takes_the_checkpoints(toy):
+    flags = f"{toy.flags('m2m')} --path {toy.model(task='m2m')}"
+    assert best(generate(flags.replace("--encoder-langtok src --decoder-langtok", ""))) == best(generate(flags))

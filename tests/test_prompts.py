@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -61,3 +62,17 @@ def test_a_checkpoint_of_format_1_keeps_the_prompt_that_it_has_learnt(hub, tmp_p
     torch.save(state, tmp_path / "old.pt")
     expected = "<s><|turn|>user\nTranslate this English text into German:\nx<|done|>\n<|turn|>assistant\n"
     assert prompt(tmp_path / "old.pt") == expected
+
+
+def test_an_exported_model_keeps_its_prompt(hub, tmp_path):
+    (tmp_path / "examples").write_text("a\tb\n")
+    flags = f"--prompt-template 'Say {{source}}' --prompt-examples {tmp_path}/examples -s en -t de"
+    ext(f"import {hub('llama')[0]} -o {tmp_path}/model {flags}")
+    ext(f"export {tmp_path}/model/model.pt -o {tmp_path}/exported")
+    assert prompt(tmp_path / "exported") == prompt(tmp_path / "model") and "Say a" in prompt(tmp_path / "exported")
+
+
+def test_an_exported_prompt_of_format_1(hub, tmp_path):
+    folder = shutil.copytree(hub("llama")[0], tmp_path / "model")
+    shutil.copy(Path(__file__).parent / "formats" / "exported-prompt-1.json", folder / "fairseq_ext_prompt.json")
+    assert prompt(folder) == "<s>Say a b\n\nSay x"

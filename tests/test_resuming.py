@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,7 +21,9 @@ from toy import TRAINING
 
 from fairseq_ext import InputError
 from fairseq_ext.errors import JobError
+from fairseq_ext.pipelines import cluster
 from fairseq_ext.pipelines.cluster import Cluster
+from fairseq_ext.pipelines.jobs import Job
 from fairseq_ext.pipelines.settings import Jobs
 from fairseq_ext.pipelines.training_folder import is_trained
 
@@ -85,7 +88,8 @@ def test_an_interrupted_run_takes_its_jobs_with_it(toy, tmp_path, number, status
             time.sleep(0.005)
         process.send_signal(number)
         errors = process.stderr.read()
-    assert process.returncode == status and "fairseq_ext" not in errors
+    assert process.returncode == status and "Traceback" not in errors
+    assert ("run the same command to go on" in errors) == (number == signal.SIGINT)
     (stage,) = tmp_path.glob("stages/valid.*")
     with filelock.FileLock(stage / "jobs/job.lock"):  # which the job holds while it lives
         assert not (stage / "jobs/job.done").exists() and not (stage / "en-de.txt").exists()
@@ -98,6 +102,46 @@ def test_a_full_disk_ends_the_run_and_room_lets_it_finish(toy, tmp_path):
         perform(flags)
     assert not (tmp_path / "best").exists() and not report_of(tmp_path)["finished"]
     assert perform(flags)[1] == ["train.model-r1", "valid.model-r1"] and report_of(tmp_path)["finished"]
+
+
+def test_a_run_that_was_copied_with_its_links_resolved_goes_on(toy, tmp_path):
+    perform(f"cycle {toy_settings(toy, tmp_path / 'run')} model={toy.model()}")
+    copy = shutil.copytree(tmp_path / "run", tmp_path / "copy")
+    (copy / "best" / "notes.txt").write_text("mine")
+    assert not perform(f"cycle {toy_settings(toy, copy)} model={toy.model()}")[1]
+    assert (copy / "best").is_symlink() and report_of(copy) == report_of(tmp_path / "run")
+    assert [path.read_text() for path in copy.glob("stages/copy-of-best.*/notes.txt")] == ["mine"]
+
+
+SQUEUE = """#!/bin/sh
+# Fails twice, shows job 7 twice, but only with --all, and then lets it finish.
+echo >> "$0.calls"
+calls=$(wc -l < "$0.calls")
+if [ "$calls" -le 2 ] || [ -e "$0.down" ]; then echo "no controller" >&2; exit 1; fi
+if [ "$calls" -gt 4 ]; then touch "$0.done"; exit 0; fi
+case "$*" in *--all*) echo 7;; esac
+"""
+
+
+def test_polling_slurm(tmp_path, monkeypatch):
+    (tmp_path / "squeue").write_text(SQUEUE)
+    (tmp_path / "squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setitem(cluster.POLL_SECONDS, "slurm", 0.01)
+    monkeypatch.setattr(cluster, "SHARED_FILES_SECONDS", 0)
+    monkeypatch.setattr(Cluster, "_submit", lambda *_: mock.Mock(job_id="7"))
+
+    def wait_for(marker):
+        Cluster(Jobs(cluster="slurm")).run([Job([], tmp_path / marker)], lambda: None)
+
+    wait_for("squeue.done")
+    assert (tmp_path / "squeue.calls").read_text().count("\n") == 5
+    with pytest.raises(JobError, match="it was killed or cancelled"):
+        wait_for("other.done")
+    (tmp_path / "squeue.down").touch()
+    monkeypatch.setattr(cluster, "SLURM_OUTAGE_SECONDS", 0.1)
+    with pytest.raises(JobError, match="squeue keeps failing: no controller"):
+        wait_for("other.done")
 
 
 def test_local_jobs_share_out_the_gpus(monkeypatch):

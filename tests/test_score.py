@@ -13,13 +13,14 @@ from urllib.error import URLError
 import pytest
 import real_data
 import sentencepiece
-from commands import best, parse, run
+from commands import best, ext, parse, run
 from sacrebleu.tokenizers import tokenizer_spm
 from text_forms import FORMS
 
 from fairseq_ext.cli.score import main
 from fairseq_ext.errors import ExtError, InputError
-from fairseq_ext.evaluation.corpus import read_corpus
+from fairseq_ext.evaluation.corpus import Corpus, Text, read_corpus
+from fairseq_ext.evaluation.scoring import ScoreOptions, score
 
 SOURCES = [
     "Der Zug fährt am Morgen in die Stadt.",
@@ -333,3 +334,37 @@ def test_the_command_reads_a_pipe_and_loads_neither_torch_nor_fairseq():
     command = [sys.executable, "-c", code, "score", "--hyp", "/dev/stdin", "-t", "fr", "--json"]
     done = subprocess.run(command, input="\n".join(log_lines(range(5))).encode(), capture_output=True, check=True)
     assert json.loads(done.stdout)[0]["oscillating"] == [4]
+
+
+def test_scoring_in_parts_and_on_all_cores_gives_the_same(fixtures, monkeypatch):
+    source, reference, other = (
+        Text(code, real_data.read(fixtures, real_data.CAPTIONS, code, slice(300))) for code in ("en", "de", "fr")
+    )
+    systems = [
+        Text("short", [line[:30] for line in reference.lines]),
+        Text("mixed", [*other.lines[:9], *reference.lines[9:]]),
+    ]
+    corpus, options = (
+        Corpus(source, systems, reference),
+        ScoreOptions(target_lang="de", bleu_thresholds=[20], resamples=50),
+    )
+    whole = score(corpus, options)
+    monkeypatch.setattr("fairseq_ext.evaluation.scoring.PART_LINES", 7)
+    monkeypatch.setattr("fairseq_ext.evaluation.significance.DRAWS_AT_ONCE", 1000)
+    monkeypatch.setattr("fairseq_ext.evaluation.significance.ROWS_AT_ONCE", 64)
+    assert score(corpus, options) == whole and list(whole[1].off_target) == list(range(1, 10))
+
+
+def test_an_empty_line_for_an_empty_reference_is_no_bad_translation():
+    texts = [
+        Text("", lines) for lines in (["A dog.", "", "A cat."], ["Ein Hund.", "", ""], ["Ein Hund.", "", "Katze."])
+    ]
+    (result,) = score(Corpus(texts[0], [texts[1]], texts[2]), ScoreOptions(target_lang="de", bleu_thresholds=[10]))
+    assert list(result.flagged()) == [3]
+
+
+def test_a_table_is_no_source(tmp_path):
+    (tmp_path / "pairs").write_text("A dog.\tEin Hund.\nA cat.\tEine Katze.\n")
+    (tmp_path / "out").write_text("Ein Hund.\nEine Katze.\n")
+    with pytest.raises(InputError, match="pairs is a table of 2 columns"):
+        ext(f"score --src {tmp_path}/pairs --hyp {tmp_path}/out -t de")

@@ -199,3 +199,10 @@ def test_settings_that_cannot_be_read(tmp_path):
     (tmp_path / "bad.yaml").write_text("{folder: a, source_lang: no, target_lang: en, mono: a, members: [a.pt]}")
     with pytest.raises(InputError, match="write Norwegian as 'no'"):
         read_settings(SelfTrainSettings, [str(tmp_path / "bad.yaml")])
+
+
+def test_a_round_that_is_not_promoted_shows_its_own_ensemble(toy, members, tmp_path):
+    flags = f"'members=[{','.join(map(str, members))}]' train.lr=1"
+    printed, _ = perform(f"self-train {toy_settings(toy, tmp_path)} {flags}")
+    before, after = report_of(tmp_path)["curves"]["en-de"]["ensemble"]
+    assert after < before - 5 and "No round gained" in printed

@@ -1,5 +1,6 @@
 """The store of soft targets: what it holds, and that it is never mixed, lost or taken for whole."""
 
+import hashlib
 import json
 import os
 import random
@@ -9,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import slow_rule
-from commands import assert_same, ext, generate
+import torch
+from commands import assert_same, best, ext, generate, run
 from slow_rule import SlowRule
 
-from fairseq_ext import InputError
+from fairseq_ext import InputError, Translator
 from fairseq_ext.decoding.decoder import Decoder
 from fairseq_ext.soft_targets import Store
 from fairseq_ext.soft_targets.layout import Manifest, Sentence
@@ -137,6 +139,73 @@ def test_translate_stores_and_resumes(toy, tmp_path):
         (tmp_path / "in").write_text(text)
         with pytest.raises(InputError, match="made from another input"):
             ext(command)
+
+
+def test_a_model_that_differs_in_one_weight_is_another_model(toy, tmp_path):
+    state, path = torch.load(toy.model(), weights_only=False), tmp_path / "model.pt"
+    state["spare"] = torch.zeros(1_000_000)  # so that samples of the file miss the change
+    command = f"{toy.flags()} --path {path} --save-soft-targets {tmp_path}/store"
+    torch.save(state, path)
+    generate(command)
+    state["spare"][500_001] = 1
+    torch.save(state, path)
+    with pytest.raises(InputError, match=r"made with other settings \(models"):
+        generate(command)
+
+
+def test_a_store_with_digests_of_samples_goes_on(toy, tmp_path):
+    command = f"{toy.flags()} --path {toy.model()} --save-soft-targets {tmp_path} --num-shards 2"
+    generate(command)
+    manifest, content = json.loads((tmp_path / "store.json").read_text()), Path(toy.model()).read_bytes()
+    samples = b"".join(content[len(content) * number // 64 :][:4096] for number in range(64))
+    manifest["made_with"]["models"] = [hashlib.sha256(samples).hexdigest()[:16]]
+    del manifest["made_with"]["input_files"]
+    (tmp_path / "store.json").write_text(json.dumps(manifest))
+    generate(f"{command} --shard-id 1")
+    assert len(Store(tmp_path)) == 12
+
+
+def test_two_streams_cannot_share_a_store(toy, tmp_path):
+    one, other = (Translator(toy.model(), save_soft_targets=tmp_path) for _ in range(2))
+    one.translate(["w1", "w2"])
+    with pytest.raises(InputError, match="another command is writing"):
+        other.translate(["w3", "w4"])
+    one.finish()
+    assert [stored.source.tolist() for stored in Store(tmp_path)] == [[5], [6]]
+
+
+def test_shards_of_inputs_that_differ_in_one_sentence_cannot_share_a_store(toy, tmp_path, monkeypatch):
+    monkeypatch.setattr("fairseq_ext.tasks.recording.SAMPLED_SENTENCES", 2)
+    dictionaries = f"--srcdict {toy.folder}/dict.txt --tgtdict {toy.folder}/dict.txt"
+    for name, word in (("one", "w1"), ("other", "w2")):
+        for language in ("en", "de"):
+            (tmp_path / f"{name}.{language}").write_text(f"w3\n{word}\nw3\nw3\n")
+        run("preprocess", f"-s en -t de --testpref {tmp_path / name} {dictionaries} --destdir {tmp_path / name}")
+    flags = f"--user-dir fairseq_ext --task ext_translation --path {toy.model()} --num-shards 2"
+    generate(f"{tmp_path}/one {flags} --save-soft-targets {tmp_path}/store")
+    with pytest.raises(InputError, match=r"other settings \(input_files"):
+        generate(f"{tmp_path}/other {flags} --save-soft-targets {tmp_path}/store --shard-id 1")
+
+
+@pytest.mark.parametrize("flags", ["", "--sampling-topk 3", "--sampling-topp 0.7 --source-contrast 0.3"])
+def test_sampled_labels_depend_on_neither_batches_nor_resuming(toy, flags, tmp_path):
+    command = f"{toy.flags()} --path {toy.model()} --sampling --beam 1 --max-len-b 12 {flags} --save-soft-targets"
+    straight = best(generate(f"{command} {tmp_path}/straight"))
+    generate(f"{command} {tmp_path}/resumed --num-shards 3 --batch-size 2")
+    assert best(generate(f"{command} {tmp_path}/resumed --batch-size 5")) == straight
+    assert best(generate(f"{command} {tmp_path}/other --seed 2")) != straight
+
+
+def test_seeded_samples_follow_the_models_distribution(toy, tmp_path):
+    flags = {"sampling": True, "sampling_topk": 3, "beam": 1, "max_len_b": 1, "soft_targets_k": 4}
+    translator = Translator(toy.model(), save_soft_targets=tmp_path, **flags)
+    translator.translate(["w7 w9"] * 2000)
+    translator.finish()
+    first, *_ = sentences = list(Store(tmp_path))
+    top = [(token, np.exp(float(x))) for token, x in zip(first.top_tokens[0], first.top_log_probs[0], strict=True)]
+    top = [(token, p) for token, p in top if token != 2][:3]  # the end may not come first
+    shares = [sum(each.target[0] == token for each in sentences) / 2000 for token, _ in top]
+    assert shares == pytest.approx([p / sum(p for _, p in top) for _, p in top], abs=0.03)
 
 
 def test_a_store_of_whole_lines_is_read_but_not_continued(toy, tmp_path):

@@ -1,5 +1,6 @@
 """Raw text: `fairseq-ext prepare`, `fairseq-ext translate` and the Python interface."""
 
+import gzip
 import io
 import json
 import os
@@ -86,6 +87,21 @@ def test_moses_and_bpe(tmp_path, counts):
     assert Translator(path, tokenizer="moses").translate(english) == german
 
 
+@pytest.mark.parametrize("recorded", [True, False])
+def test_moses_flags_are_those_of_training(tmp_path, recorded):
+    english, german = ['A well-fed " dog " .', "A cat ."], ['Ein satter " Hund " .', "Eine Katze ."]
+    text = write_corpus(tmp_path, english, german)
+    run("preprocess", f"-s en -t de --trainpref {text} --validpref {text} --joined-dictionary --destdir {tmp_path}/bin")
+    moses = "--tokenizer moses --moses-no-dash-splits --moses-no-escape" * recorded
+    run(
+        "train", f"{tmp_path}/bin -s en -t de {MEMORISE} {moses} --max-update 1 --save-interval 1 --save-dir {tmp_path}"
+    )
+    translator = Translator(tmp_path / "checkpoint_last.pt", tokenizer=None if recorded else "moses")
+    assert [translator.codec.source[token] for token in translator.codec.encode('A well-fed "dog".')] == english[
+        0
+    ].split()
+
+
 def test_a_checkpoint_as_m2m_100_was_published(toy, tmp_path):
     """The old format with flat arguments, dead paths, and a dictionary that holds the tags."""
     state = read_checkpoint(toy.model(task="m2m"))
@@ -151,9 +167,11 @@ def test_a_dictionary_that_does_not_fit_is_named(toy, tmp_path, caplog):
         Translator(toy.model(), data=tmp_path)
     Translator(toy.model(), max_len_b=1).translate([*toy.lines("en"), "a rare word"])
     assert "cannot read" not in caplog.text
-    # A stock checkpoint records only its dictionary's size.
+    # A stock checkpoint records only its dictionary's size, and its place.
     (tmp_path / "dict.txt").write_text((toy.folder / "dict.txt").read_text().replace("w", "v"))
-    Translator(toy.model(), data=tmp_path, max_len_b=1).translate(toy.lines("en"))
+    with pytest.raises(InputError, match=r"dict\.txt has the size of .*bin/dict\.en\.txt, which belongs to"):
+        Translator(toy.model(), data=tmp_path)
+    Translator(shutil.copy(toy.model(), tmp_path), max_len_b=1).translate(toy.lines("en"))
     assert caplog.text.count("the model cannot read most of this text") == 1
 
 
@@ -235,13 +253,31 @@ def test_a_bilingual_model_refuses_other_languages(toy):
 
 
 @pytest.mark.parametrize(
-    ("german", "rest"), [(GERMAN[:3], "3$"), ([*GERMAN, " "], r"5: remove the blank lines at the end of .*text\.de")]
+    ("german", "message"),
+    [
+        (GERMAN[:3], r"text\.en has 4 lines, and .*text\.de has 3"),
+        ([*GERMAN, "", "Mehr"], r"text\.en has 4 lines, and .*text\.de has 6"),
+        (list(map("\t".join, zip(ENGLISH, GERMAN, strict=True))), r"text\.de is a table of 2 columns"),
+    ],
 )
-def test_prepare_refuses_unequal_line_counts(german, rest, tmp_path):
+def test_prepare_refuses_files_that_do_not_match(german, message, tmp_path):
     text = write_corpus(tmp_path, german=german)
-    with pytest.raises(InputError, match=rf"text\.en has 4 lines, and .*text\.de has {rest}"):
+    with pytest.raises(InputError, match=message):
         ext(f"prepare -s en -t de --train {text} -o {tmp_path}/bin")
+    with pytest.raises(InputError, match=r"text\.de is one file, and each language needs its own"):
+        ext(f"prepare -s en -t de --train {text}.de -o {tmp_path}/bin")
     assert not (tmp_path / "bin").exists()
+
+
+def test_prepare_takes_compressed_files_and_spare_blank_lines(tmp_path):
+    text = write_corpus(tmp_path)
+    ext(f"prepare -s en -t de --train {text} -o {tmp_path}/clean")
+    german = tmp_path / "text.de"
+    (tmp_path / "text.de.gz").write_bytes(gzip.compress(german.read_bytes() + b"\n \n"))
+    german.unlink()
+    ext(f"prepare -s en -t de --train {text} -o {tmp_path}/bin")
+    clean, ours = ({file.name: file.read_bytes() for file in (tmp_path / name).iterdir()} for name in ("clean", "bin"))
+    assert ours == clean
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

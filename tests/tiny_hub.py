@@ -16,6 +16,7 @@ CHAT = (
     "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
 )
 SEQ2SEQ = ["m2m100", "small100", "nllb", "mbart50", "mbart", "marian", "marian-multi", "t5", "t5-gated", "pegasus"]
+SEQ2SEQ += ["madlad", "fsmt"]
 CAUSAL = ["llama", "qwen2", "qwen3", "gemma", "gemma3", "gpt2", "mamba"]
 GENERAL = {"pegasus", "gemma", "gemma3", "gpt2", "mamba"}
 BART_SIZE = {
@@ -64,6 +65,15 @@ def seq2seq(family, scratch):
         tokenizer = hf.MarianTokenizer(str(scratch / "spm"), str(scratch / "target"), vocabulary, None, "en", language)
         size = {"vocab_size": len(tokenizer), "decoder_start_token_id": 1, "activation_function": "swish"}
         return tokenizer, hf.MarianConfig(**size, **BART_SIZE)
+    if family == "fsmt":
+        return fsmt(scratch)
+    if family == "madlad":  # its special tokens have other ids than T5's, and its decoder starts with <unk>
+        specials = [
+            (name, 0.0) for name in ("<unk>", "<s>", "</s>", "<2de>", "<2en>", "<2fr>", "<2Latn>", "<2zh_Hant>")
+        ]
+        tokenizer = hf.T5Tokenizer([*specials, *scored[3:]], pad_token="<s>", extra_ids=0)
+        ids = {"decoder_start_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "vocab_size": len(tokenizer)}
+        return tokenizer, hf.T5Config(d_model=16, d_kv=6, d_ff=24, num_layers=2, num_heads=3, **ids)
     tokenizer = hf.T5Tokenizer([("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), *scored[3:]], extra_ids=0)
     size = {"vocab_size": len(tokenizer), "decoder_start_token_id": 0}
     if family == "pegasus":
@@ -71,6 +81,20 @@ def seq2seq(family, scratch):
     gated = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False} if family == "t5-gated" else {}
     reach = {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 10}
     return tokenizer, hf.T5Config(d_model=16, d_kv=6, d_ff=24, num_layers=2, num_heads=3, **size, **gated, **reach)
+
+
+def fsmt(scratch):
+    """With a vocabulary for each side, as WMT19's English-Russian model has."""
+    sides = []
+    for name, lines in (("source", ENGLISH), ("target", GERMAN)):
+        letters = sorted({*"".join(lines).replace(" ", ""), "a"})
+        words = ["<s>", "<pad>", "</s>", "<unk>", *letters, *(f"{letter}</w>" for letter in letters), "in</w>"]
+        sides.append((numbered(scratch / name, words), len(words)))
+    (scratch / "merges").write_text("i n</w> 5\n")
+    tokenizer = hf.FSMTTokenizer(["en", "de"], sides[0][0], sides[1][0], str(scratch / "merges"))
+    return tokenizer, hf.FSMTConfig(
+        langs=["en", "de"], src_vocab_size=sides[0][1], tgt_vocab_size=sides[1][1], **BART_SIZE
+    )
 
 
 def causal(family, text):

@@ -3,13 +3,14 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from fairseq.dataclass import FairseqDataclass
 from fairseq.dataclass.utils import gen_parser_from_dataclass
 
 from fairseq_ext.hub.exchange import import_model
 from fairseq_ext.text.layouts import Direction
-from fairseq_ext.text.prompts import Prompt, PromptOptions
+from fairseq_ext.text.prompts import PromptOptions
 
 
 @dataclass
@@ -26,5 +27,5 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("-t", "--target-lang", default="", help="of the prompt's examples")
     gen_parser_from_dataclass(parser, _PromptFlags())
     flags = parser.parse_args(arguments)
-    prompt = PromptOptions.applied(flags, Prompt(), Direction(flags.source_lang, flags.target_lang))
-    print(import_model(flags.model, flags.output, revision=flags.revision, prompt=prompt))
+    adjust = partial(PromptOptions.applied, flags, direction=Direction(flags.source_lang, flags.target_lang))
+    print(import_model(flags.model, flags.output, revision=flags.revision, adjust=adjust))

@@ -11,8 +11,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from fairseq_ext.errors import ExtError
+from fairseq_ext.errors import ExtError, as_users_name_it
 from fairseq_ext.garbage import collect_seldom
+from fairseq_ext.libraries import VERSIONS, requirement
 
 # Each has a module here with `main(arguments)`. It is imported only when it runs, since most import torch.
 COMMANDS = {
@@ -52,8 +53,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(141)
     except (ExtError, OSError) as error:
         _drop_unwritten_output()
-        _fail(str(error))
+        _fail(as_users_name_it(str(error)))
     except ModuleNotFoundError as error:
+        if error.name in VERSIONS:
+            _fail(f"{error.name} is not installed. Install it with: {_installer()} '{requirement(error.name)}'")
         if error.name != "fairseq":
             raise
         _fail(f"fairseq is not installed. Install it with: {_installer()} --no-deps fairseq==0.12.2")

@@ -1,6 +1,7 @@
 """The arguments that `self-train` and `cycle` share."""
 
 import argparse
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -34,4 +35,9 @@ def run_procedure(
         return
     from fairseq_ext.pipelines.report_page import format_text
 
-    print(format_text(procedure.carry_out().as_json(), settings.folder))
+    try:
+        report = procedure.carry_out()
+    except KeyboardInterrupt:
+        print(f"\nStopped. The work so far is in {settings.folder}: run the same command to go on.", file=sys.stderr)
+        raise
+    print(format_text(report.as_json(), settings.folder))

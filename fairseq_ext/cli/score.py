@@ -27,7 +27,7 @@ def main(arguments: Sequence[str]) -> None:
         if flags.html:
             refuse_overwriting(flags.html, [flags.src, flags.ref, *flags.hyp])
             page = outputs.enter_context(atomic_text(flags.html))
-        results = score(corpus, options)
+        results = score(corpus, options, progress=True)
         if flags.hard_subset:
             write_hard_subset(folder, corpus, results[0])
         if flags.html:

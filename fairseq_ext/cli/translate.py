@@ -2,25 +2,28 @@
 
 import argparse
 import json
+import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import IO, TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.language_id import load_identifier
 from fairseq_ext.flags import as_flags, flag_name
-from fairseq_ext.text.lines import decode_lines, read_raw_lines
+from fairseq_ext.text.lines import columns_in, decode_lines, read_raw_lines
 from fairseq_ext.text.outputs import atomic_text, refuse_overwriting
 from fairseq_ext.text.prompts import PromptOptions
 
 if TYPE_CHECKING:
     from fairseq_ext.translator import Translator
+
+logger = logging.getLogger(__name__)
 
 USAGE = "fairseq-ext translate --path MODEL[:MODEL...] [-s LANG -t LANG] [-i FILE] [-o FILE] [FLAGS]"
 MODEL_FLAGS = {
@@ -77,7 +80,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _translate(
-    translator: "Translator", lines: Iterator[str], output: TextIO, report: TextIO | None, progress: tqdm
+    translator: "Translator", lines: Iterator[str], output: IO[str], report: IO[str] | None, progress: tqdm
 ) -> None:
     read = 0
     # A line may be several sentences or none, so within a buffer this is an estimate.
@@ -106,7 +109,11 @@ def _lines(path: str) -> Iterator[str]:
 def _check(path: str) -> int | None:
     """Reads a file through, so that a bad line is found before any work. Returns how many lines it has."""
     once_only = path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
-    return None if once_only else sum(1 for _ in read_raw_lines(path))
+    if once_only:
+        return None
+    if (columns := columns_in(read_raw_lines(path))) > 1:
+        logger.warning("%s is a table of %d columns, separated by tabs, and each of them is translated", path, columns)
+    return sum(1 for _ in read_raw_lines(path))
 
 
 def _other_flags() -> str:

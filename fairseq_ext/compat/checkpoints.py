@@ -1,11 +1,10 @@
 """Reads what a fairseq checkpoint says about itself, without building its model or running its code."""
 
 import argparse
-import hashlib
 import pickle
 import re
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,6 @@ from fairseq_ext.text.layouts import Direction
 
 STATE_KEY = "fairseq_ext"  # our entry in a checkpoint's task state
 STATE_VERSION = 2
-SAMPLES, SAMPLE_BYTES = 64, 4096
 
 
 @dataclass(frozen=True)
@@ -39,21 +37,6 @@ class Checkpoint:
         """The one direction of a bilingual model."""
         pair = Direction(self.flags.get("source_lang") or "", self.flags.get("target_lang") or "")
         return pair if self.task.removeprefix("ext_") == "translation" and all(pair) else None
-
-
-def fingerprint(symbols: list[str]) -> str:
-    return hashlib.sha256("\n".join(symbols).encode()).hexdigest()[:16]
-
-
-def file_digest(paths: Iterable[Path]) -> str:
-    """Of evenly spaced samples, so that gigabytes need not be read."""
-    digest = hashlib.sha256()
-    for path in paths:
-        with open(path, "rb") as file:
-            for sample in range(SAMPLES):
-                file.seek(path.stat().st_size * sample // SAMPLES)
-                digest.update(file.read(SAMPLE_BYTES))
-    return digest.hexdigest()[:16]
 
 
 def inspect_checkpoint(path: str, overrides: Mapping[str, Any] | None = None) -> Checkpoint:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.models.architectures import unwrapped
+
 logger = logging.getLogger(__name__)
 
 
@@ -22,7 +24,7 @@ class Projection:
         self.separable: bool | None = None  # known after the first batch
 
     def run(self, model: Any, net_input: dict[str, Any]) -> Unprojected:
-        bare = getattr(model, "module", model)
+        bare = unwrapped(model)
         network = getattr(bare, "network", None)
         head = (
             network.get_output_embeddings()

@@ -127,6 +127,7 @@ class Decoder:
     screen: Screen | None = None
     graphs: Graphs | None = None
     nbest: int | None = None  # how many hypotheses of a sentence to return, if not all
+    sampling_seed: int | None = None  # with it, a sentence's samples depend on its id alone, and not on its batch
 
     def __post_init__(self) -> None:
         self.cast = assemble_cast(self.loaded, self.method)
@@ -208,6 +209,7 @@ class Decoder:
             constraints=batch.constraints,
             beam_size=self.options.beam_size,
             end=end,
+            seed=self.sampling_seed,
             contrastive=rule.is_contrastive(views.logits()),
         )
         pairs = zip(sources, batch.prefixes or [()] * len(sources), strict=True)

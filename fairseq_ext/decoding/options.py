@@ -77,7 +77,7 @@ class MethodOptions:
         self._warn_of_idle_flags()
 
     def has_contrast(self) -> bool:
-        return bool(self.source_contrast or self.language_contrast or self.amateur or self.plausibility)
+        return bool(self.source_contrast or self.language_contrast or self.amateur)
 
     def without_contrast(self) -> "MethodOptions":
         return replace(self, **{name: getattr(MethodOptions, name) for name in CONTRAST_FIELDS})
@@ -129,7 +129,7 @@ class MethodOptions:
         if self.contrast_when == "flagged" and not self.has_contrast():
             needs = {"contrast_langs": "language_contrast"}  # source contrast is one of its own remedies
         elif self.contrast_when == "always" and self.detached_below != MethodOptions.detached_below:
-            logger.warning("--detached-below has no effect without --contrast-when flagged")
+            logger.warning("--detached-below changes no translation without --contrast-when flagged")
         for name, weight in needs.items():
             if getattr(self, name) != getattr(MethodOptions, name) and not getattr(self, weight):
                 logger.warning("%s has no effect while %s is 0", flag_name(name), flag_name(weight))

@@ -70,8 +70,41 @@ class SamplingStrategy(FairseqStrategy):
         mass = scores.logsumexp(-1)
         shift = mass if self.contrastive else mass.where(mass < -50, 0)
         scores -= shift[:, :, None]
-        totals, tokens, parents = super().select(step, beams)
+        totals, tokens, parents = self._draw(step, beams)
         return Candidates(totals + shift.gather(1, parents), tokens, parents)
+
+    def _draw(self, step: Step, beams: Beams) -> Candidates:
+        return super().select(step, beams)
+
+
+class SeededSamplingStrategy(SamplingStrategy):
+    """Samples from the same distributions as fairseq, with random numbers of each sentence's own."""
+
+    def __init__(self, strategy: Any, ids: Tensor, seed: int, *, contrastive: bool) -> None:
+        super().__init__(strategy, ids, contrastive=contrastive)
+        self.generators = [np.random.default_rng([seed, number]) for number in ids.tolist()]
+
+    def _draw(self, step: Step, beams: Beams) -> Candidates:
+        scores, candidates = step.scores.dense(), None
+        if self.strategy.sampling_topp > 0:
+            probabilities, candidates = self.strategy._sample_topp(scores.clone())
+        elif self.strategy.sampling_topk > 0:
+            best, candidates = scores.topk(self.strategy.sampling_topk)
+            probabilities = best.exp()
+        else:
+            probabilities = scores.exp()
+        sums = probabilities.cumsum(-1, dtype=torch.float64)
+        shares = step.scores.beside(1 - np.stack([each.random((beams.width, 1)) for each in self.generators]))
+        places = torch.searchsorted(sums, shares * sums[:, :, -1:])
+        tokens = places if candidates is None else candidates.gather(2, places)
+        totals = step.scores.beside(beams.totals) + scores.gather(2, tokens)[:, :, 0]
+        return Candidates(
+            totals, tokens[:, :, 0], torch.arange(beams.width, device=tokens.device).repeat(len(tokens), 1)
+        )
+
+    def keep(self, rows: Tensor) -> None:
+        super().keep(rows)
+        self.generators = [self.generators[row] for row in rows.tolist()]
 
 
 class ConstraintStrategy(FairseqStrategy):
@@ -112,7 +145,14 @@ class ConstraintStrategy(FairseqStrategy):
 
 
 def choose_strategy(
-    stock: Any, *, ids: Tensor, constraints: Tensor | None, beam_size: int, end: int, contrastive: bool
+    stock: Any,
+    *,
+    ids: Tensor,
+    constraints: Tensor | None,
+    beam_size: int,
+    end: int,
+    seed: int | None,
+    contrastive: bool,
 ) -> BeamStrategy:
     """The strategy for one batch, from the one that fairseq would use."""
     if constraints is not None and not getattr(stock, "supports_constraints", False):
@@ -121,6 +161,8 @@ def choose_strategy(
     if stock is None or type(stock) in (search.BeamSearch, search.LengthConstrainedBeamSearch):
         return BeamStrategy()
     stock.eos = end
+    if isinstance(stock, search.Sampling) and seed is not None:
+        return SeededSamplingStrategy(stock, ids, seed, contrastive=contrastive)
     if isinstance(stock, search.Sampling):
         return SamplingStrategy(stock, ids, contrastive=contrastive)
     if stock.supports_constraints:

@@ -4,25 +4,21 @@ A step of a small model is a few hundred short operations, which threads share b
 read the parent's weights without copying them.
 """
 
-import gc
 import math
-import multiprocessing
-import multiprocessing.connection
 import os
-import signal
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import torch
 
+from fairseq_ext import processes
 from fairseq_ext.decoding.beams import Hypothesis
 from fairseq_ext.decoding.decoder import Batch, Decoder
-from fairseq_ext.errors import ModelError
+from fairseq_ext.errors import InputError, ModelError
 
 SMALL_MODEL = 200_000_000  # parameters; a larger model keeps threads busy, and its caches are large
 PIECE_SENTENCES = 48, 128  # the fewest and the most that a worker takes at once, if a batch has more
@@ -40,7 +36,7 @@ class Runner(Protocol):
 def worker_count(requested: int, models: Sequence[torch.nn.Module]) -> int:
     """How many processes to decode in. 0 asks for a choice."""
     parameters = [list(model.parameters()) for model in models]
-    if sys.platform != "linux" or not parameters[0][0].is_cpu or multiprocessing.current_process().daemon:
+    if not (processes.can_fork() and parameters[0][0].is_cpu):
         return 1
     small = all(sum(map(torch.numel, each)) < SMALL_MODEL for each in parameters)
     return requested or (torch.get_num_threads() if small else 1)
@@ -50,9 +46,12 @@ class Workers:
     def __init__(self, decoder: Decoder, count: int) -> None:
         self.decoder, self.count = decoder, count
         self.on_progress: Callable[[int], object] = lambda sentences: None
-        self._pool: ProcessPoolExecutor | None = None
+        self._pool: processes.Pool | None = None
+        self._process = os.getpid()
 
     def run(self, batches: Sequence[Batch]) -> list[Results]:
+        if self._process != os.getpid():
+            self._move_to_forked_process()
         count = sum(math.ceil(len(batch.sources) / PIECE_SENTENCES[0]) for batch in batches)
         # Workers that are running have warm caches, and this process has not.
         in_pool = self.count > 1 and (count >= FEWEST_PIECES or self._pool is not None)
@@ -64,6 +63,12 @@ class Workers:
             self._run_in_pool(jobs) if in_pool else self._counted(_run_within_memory(self.decoder, job) for job in jobs)
         )
         return [[found for _ in parts for found in next(done)] for parts in pieces]
+
+    def _move_to_forked_process(self) -> None:
+        if self.decoder.cast.members[0].backend.device.type != "cpu":
+            raise InputError("a GPU cannot be used after a fork: load the model in the process that translates")
+        _use_one_thread()
+        self._process, self._pool, self.count = os.getpid(), None, 1
 
     def _piece_size(self, batches: Sequence[Batch]) -> int:
         sentences = sum(len(batch.sources) for batch in batches)
@@ -78,12 +83,11 @@ class Workers:
 
     def _run_in_pool(self, jobs: Sequence[Batch]) -> list[Results]:
         if self._pool is None:
-            context = multiprocessing.get_context("fork")
-            self._pool = ProcessPoolExecutor(self.count, context, _start_worker, (self.decoder,))
+            self._pool = processes.Pool(self.count, partial(_run_within_memory, self.decoder), _use_one_thread)
         # Longest first, so that the workers finish together.
         order = sorted(range(len(jobs)), key=lambda index: -sum(map(len, jobs[index].sources)))
         try:
-            results = dict(zip(order, self._counted(self._pool.map(_run, [jobs[i] for i in order])), strict=True))
+            results = dict(zip(order, self._counted(self._pool.map(jobs[i] for i in order)), strict=True))
         except BrokenProcessPool:
             self._pool = None
             raise ModelError("a worker process was killed, perhaps for memory: lower --cpu-workers") from None
@@ -108,24 +112,5 @@ def _run_within_memory(decoder: Decoder, batch: Batch) -> Results:
     return [found for half in batch.split(math.ceil(count / 2)) for found in _run_within_memory(decoder, half)]
 
 
-_decoder: Decoder  # of this worker
-
-
-def _start_worker(decoder: Decoder) -> None:
-    global _decoder
-    _decoder = decoder
+def _use_one_thread() -> None:
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
-    gc.freeze()  # the collector would copy every page of the parent that it visits
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and stops handing out work
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    multiprocessing.connection.wait([parent.sentinel])
-    os._exit(1)
-
-
-def _run(batch: Batch) -> Results:
-    return _run_within_memory(_decoder, batch)

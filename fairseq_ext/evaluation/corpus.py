@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.fairseq_log import FairseqLog, is_log
+from fairseq_ext.text.corpora import refuse_table
 from fairseq_ext.text.lines import read_lines
 
 
@@ -58,12 +59,14 @@ def read_corpus(hypotheses: Sequence[str], source: str | None = None, reference:
 def aligned(source: Text, systems: Sequence[Text], reference: Text | None) -> Corpus:
     """Drops the blank lines that an editor left at the end of some files, where the others have ended."""
     texts = [source, *systems, *filter(None, [reference])]
+    for text in texts:
+        refuse_table(text.name, text.lines)
     count = min(len(text.lines) for text in texts)
     if any(line for text in texts for line in text.lines[count:]):
         return Corpus(source, systems, reference)  # which refuses them, with their true lengths
 
     def cut(text: Text) -> Text:
-        return Text(text.name, text.lines[:count])
+        return text if len(text.lines) == count else Text(text.name, text.lines[:count])
 
     return Corpus(cut(source), list(map(cut, systems)), reference and cut(reference))
 

@@ -1,6 +1,5 @@
 """Finds translations in the wrong language, with py3langid, whose model comes in its package."""
 
-import importlib.util
 import math
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, cached_property
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 import regex
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.libraries import require
 from fairseq_ext.text.languages import nearest_language
 from fairseq_ext.text.spans import without_spans
 
@@ -72,14 +72,13 @@ class OffTargetDetector:
 
 
 def check_libraries() -> None:
-    """A copied plugin folder comes without them."""
-    if missing := [name for name in ("langcodes", "py3langid") if importlib.util.find_spec(name) is None]:
-        raise InputError(f"finding off-target output needs more libraries: pip install {' '.join(missing)}")
+    require("finding off-target output", "langcodes", "py3langid")
 
 
 @cache
 def load_identifier() -> "Future[LanguageIdentifier]":
     """In a thread, so that a caller can load its models meanwhile."""
+    check_libraries()
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     loader = ThreadPoolExecutor(1)

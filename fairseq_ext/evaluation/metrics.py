@@ -1,16 +1,18 @@
 """chrF2, BLEU and spBLEU, and the paired bootstrap test, all by sacreBLEU."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
-from sacrebleu.metrics.base import Metric
-from sacrebleu.significance import PairedTest
+from sacrebleu.significance import estimate_ci
 from sacrebleu.utils import SACREBLEU_DIR
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.evaluation.corpus import Text
+from fairseq_ext.evaluation import significance
+from fairseq_ext.evaluation.counts import score_of
+from fairseq_ext.libraries import require
 from fairseq_ext.text.languages import nearest_language
 
 BLEU_TOKENIZERS = ("13a", "intl", "char", "none", "zh", "ja-mecab", "ko-mecab")
@@ -30,44 +32,43 @@ class Metrics:
     """Tokenizers load here, so that a missing one is reported before any scoring."""
 
     def __init__(self, target_lang: str, bleu_tokenizer: str | None = None, spbleu: str | None = None) -> None:
+        require("scoring", "sacrebleu")
         tokenizer = bleu_tokenizer or _usual_tokenizer(target_lang)
-        self._chrf = CHRF()
-        self._sentence_bleu = _bleu(tokenizer, effective_order=True)
-        self.by_key: dict[str, Metric] = {"chrf": self._chrf, "bleu": _bleu(tokenizer)}
+        self.by_key: dict[str, Any] = {"chrf": CHRF(), "bleu": _bleu(tokenizer)}
+        self.for_sentences = {"chrf": self.by_key["chrf"], "bleu": _bleu(tokenizer, effective_order=True)}
         if spbleu:
             self.by_key["spbleu"] = _spbleu(spbleu)
 
-    def sentence_chrf(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[float]:
-        return _sentence_scores(self._chrf, hypotheses, references)
-
-    def sentence_bleu(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[float]:
-        return _sentence_scores(self._sentence_bleu, hypotheses, references)
-
-
-def measure(metric: Metric, systems: Sequence[Text], references: Sequence[str], resamples: int) -> list[Measure]:
-    """Each system's corpus score. Given resamples and several systems, each is tested against the first."""
-    if len(systems) == 1 or not resamples:
-        scores = [metric.corpus_score(system.lines, [references]).score for system in systems]
-        return [Measure(score, str(metric.get_signature())) for score in scores]
-    named = [(system.name, system.lines) for system in systems]
-    signatures, results = PairedTest(named, {"": metric}, [references], test_type="bs", n_samples=resamples)()
-    ((name, signature),) = signatures.items()
-    tested: list[Any] = results[name]
-    baseline = tested[0]
-    return [
-        Measure(
-            result.score,
-            str(signature),
-            # For no difference at all sacreBLEU gives its smallest p, which would read as significant.
-            1.0 if result is not baseline and result.score == baseline.score else result.p_value,
-            float(result.ci),
+    def measure(self, counts: Mapping[str, np.ndarray], resamples: int, *, progress: bool) -> dict[str, list[Measure]]:
+        """Each system's corpus score. Given resamples and several systems, each is tested against the first."""
+        systems = [(own, self.by_key[key]) for key, each in counts.items() for own in each]
+        scores = np.reshape([score_of(own.sum(0), metric) for own, metric in systems], (len(counts), -1)).tolist()
+        if len(systems) == len(counts) or not resamples:
+            return {
+                key: [Measure(x, self._signature(key)) for x in own] for key, own in zip(counts, scores, strict=True)
+            }
+        resampled = significance.resampled_scores(systems, resamples, progress=progress).reshape(
+            len(counts), -1, resamples
         )
-        for result in tested
-    ]
+        return {
+            key: [
+                Measure(
+                    score,
+                    self._signature(key, bs=resamples, seed=str(significance.seed()).lower()),
+                    significance.p_value(score - own[0], draws[place] - draws[0]) if place else None,
+                    float(estimate_ci(draws[place])[1]),
+                )
+                for place, score in enumerate(own)
+            ]
+            for key, own, draws in zip(counts, scores, resampled, strict=True)
+        }
 
-
-def _sentence_scores(metric: Metric, hypotheses: Sequence[str], references: Sequence[str]) -> list[float]:
-    return [metric.sentence_score(line, [wanted]).score for line, wanted in zip(hypotheses, references, strict=True)]
+    def _signature(self, key: str, **test: object) -> str:
+        self.by_key[key].num_refs = 1  # which it learns from references that it reads in this process
+        signature = self.by_key[key].get_signature()
+        for name, value in test.items():
+            signature.update(name, value)
+        return str(signature)
 
 
 def _usual_tokenizer(target_lang: str) -> str:

@@ -25,6 +25,17 @@ class Result:
     chrf_below: dict[float, list[int]] = field(default_factory=dict)
     bleu_below: dict[float, list[int]] = field(default_factory=dict)
 
+    def extend(self, later: "Result") -> None:
+        """With what is known of the lines that follow."""
+        self.lines += later.lines
+        self.off_target.update(later.off_target)
+        self.oscillating += later.oscillating
+        self.tng += later.tng
+        self.sentence_chrf += later.sentence_chrf
+        for own, more in ((self.chrf_below, later.chrf_below), (self.bleu_below, later.bleu_below)):
+            for limit, lines in more.items():
+                own.setdefault(limit, []).extend(lines)
+
     def off_target_lines(self, kind: str) -> list[int]:
         return [number for number, found in self.off_target.items() if found == kind]
 

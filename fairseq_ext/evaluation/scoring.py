@@ -1,19 +1,31 @@
 """Runs every metric and detector on a corpus."""
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from fairseq_ext.errors import InputError
+import numpy as np
+from tqdm import tqdm
+
+from fairseq_ext import processes
+from fairseq_ext.errors import InputError, JobError
 from fairseq_ext.evaluation.comet import measure_comet, require_comet
 from fairseq_ext.evaluation.corpus import Corpus, Text
+from fairseq_ext.evaluation.counts import counts_of_systems, score_of
 from fairseq_ext.evaluation.language_id import OffTargetDetector
-from fairseq_ext.evaluation.metrics import Metrics, measure
+from fairseq_ext.evaluation.metrics import Metrics
 from fairseq_ext.evaluation.oscillation import oscillating, tng
 from fairseq_ext.evaluation.results import Result
 from fairseq_ext.text.lines import plain_line
 
 logger = logging.getLogger(__name__)
+
+PART_LINES = 1000
+LONG_JOB = 5  # parts; from here on, all cores are used and progress is shown
+TOKENISED_LINES = 100  # that end in " .", for a warning
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,50 +49,117 @@ class ScoreOptions:
             require_comet()
 
 
-def score(corpus: Corpus, options: ScoreOptions) -> list[Result]:
+class _Part(NamedTuple):
+    """Some consecutive lines."""
+
+    first: int  # their first one's number
+    source: Sequence[str]
+    systems: Sequence[Sequence[str]]
+    reference: Sequence[str]
+
+
+class _Findings(NamedTuple):
+    results: list[Result]  # of each system, without measures
+    counts: dict[str, np.ndarray]  # by metric: (systems, lines, counts)
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    options: ScoreOptions
+    metrics: Metrics | None
+    detector: OffTargetDetector
+
+    def __call__(self, part: _Part) -> _Findings:
+        # Text that differs only in how its accents and spaces are encoded scores the same.
+        source, reference, *systems = (list(map(plain_line, x)) for x in (part.source, part.reference, *part.systems))
+        results = [self._detect(part.first, source, system) for system in systems]
+        if not self.metrics:
+            return _Findings(results, {})
+        counts = {key: counts_of_systems(systems, reference, metric) for key, metric in self.metrics.by_key.items()}
+
+        def sentence_scores(key: str, system: int) -> list[float]:
+            assert self.metrics
+            rows = zip(counts[key][system].tolist(), systems[system], reference, strict=True)
+            metric = self.metrics.for_sentences[key]
+            return [score_of(row, metric) if line or wanted else 100.0 for row, line, wanted in rows]
+
+        for system, result in enumerate(results):
+            result.sentence_chrf = sentence_scores("chrf", system)
+            result.chrf_below = _below(part.first, result.sentence_chrf, self.options.chrf_thresholds)
+            if self.options.bleu_thresholds:
+                result.bleu_below = _below(part.first, sentence_scores("bleu", system), self.options.bleu_thresholds)
+        return _Findings(results, counts)
+
+    def _detect(self, first: int, source: Sequence[str], system: Sequence[str]) -> Result:
+        pairs = list(enumerate(zip(source, system, strict=True), first))
+        return Result(
+            name="",
+            lines=len(pairs),
+            target_known=self.detector.knows_target,
+            off_target={number: kind for number, (_, line) in pairs if (kind := self.detector.classify(line))},
+            oscillating=[number for number, pair in pairs if oscillating(*pair)],
+            tng=[number for number, pair in pairs if tng(*pair)],
+        )
+
+
+def score(corpus: Corpus, options: ScoreOptions, *, progress: bool = False) -> list[Result]:
     """One result for each system."""
     if not corpus.reference and (options.spbleu or options.bleu_thresholds):
         raise InputError("--spbleu and --bleu-thresholds need --ref")
-    reference = corpus.reference and _plain(corpus.reference)
-    corpus = Corpus(_plain(corpus.source), list(map(_plain, corpus.systems)), reference)
     metrics = Metrics(options.target_lang, options.bleu_tokenizer, options.spbleu) if corpus.reference else None
     detector = OffTargetDetector(options.source_lang, options.target_lang)
     if not detector.knows_target:
         logger.warning("the language identifier does not know %r: off-target output is unknown", options.target_lang)
-    results = [_detect(system, corpus.source, detector) for system in corpus.systems]
-    measures = {}
-    if metrics and corpus.reference:
-        for key, metric in metrics.by_key.items():
-            measures[key] = measure(metric, corpus.systems, corpus.reference.lines, options.resamples)
-        for result, system in zip(results, corpus.systems, strict=True):
-            result.sentence_chrf = metrics.sentence_chrf(system.lines, corpus.reference.lines)
-            result.chrf_below = _below(result.sentence_chrf, options.chrf_thresholds)
-            if options.bleu_thresholds:
-                sentence_bleu = metrics.sentence_bleu(system.lines, corpus.reference.lines)
-                result.bleu_below = _below(sentence_bleu, options.bleu_thresholds)
+    for system in corpus.systems if metrics else ():
+        if sum(line.endswith(" .") for line in system.lines) >= TOKENISED_LINES:
+            logger.warning("%s looks tokenised, which lowers its scores: detokenise it", system.name)
+    lines = len(corpus.source.lines)
+    is_long = lines >= LONG_JOB * PART_LINES
+    results = [Result(system.name, 0, detector.knows_target, {}, [], []) for system in corpus.systems]
+    counts: dict[str, np.ndarray] = {}
+    with tqdm(total=lines, unit=" lines", disable=not (progress and is_long), leave=False) as bar:
+        for found in _score_parts(_Scorer(options, metrics, detector), corpus, in_parallel=is_long):
+            done = results[0].lines
+            for key, own in found.counts.items():
+                if key not in counts:
+                    counts[key] = np.empty((len(own), lines, own.shape[2]), own.dtype)
+                counts[key][:, done : done + own.shape[1]] = own
+            for result, more in zip(results, found.results, strict=True):
+                result.extend(more)
+            bar.update(results[0].lines - done)
+    measures = metrics.measure(counts, options.resamples, progress=progress and is_long) if metrics else {}
     if options.comet is not None:
-        measures["comet"] = measure_comet(corpus, options.comet)
+        reference = corpus.reference and _plain(corpus.reference)
+        plain = Corpus(_plain(corpus.source), list(map(_plain, corpus.systems)), reference)
+        measures["comet"] = measure_comet(plain, options.comet)
     for index, result in enumerate(results):
         result.measures = {key: by_system[index] for key, by_system in measures.items()}
     return results
 
 
-def _detect(system: Text, source: Text, detector: OffTargetDetector) -> Result:
-    pairs = list(enumerate(zip(source.lines, system.lines, strict=True), 1))
-    return Result(
-        name=system.name,
-        lines=len(pairs),
-        target_known=detector.knows_target,
-        off_target={number: kind for number, line in enumerate(system.lines, 1) if (kind := detector.classify(line))},
-        oscillating=[number for number, pair in pairs if oscillating(*pair)],
-        tng=[number for number, pair in pairs if tng(*pair)],
+def _score_parts(scorer: _Scorer, corpus: Corpus, *, in_parallel: bool) -> Iterator[_Findings]:
+    reference = corpus.reference.lines if corpus.reference else ()
+    cuts = (slice(start, start + PART_LINES) for start in range(0, len(corpus.source.lines), PART_LINES))
+    parts = (
+        _Part(cut.start + 1, corpus.source.lines[cut], [each.lines[cut] for each in corpus.systems], reference[cut])
+        for cut in cuts
     )
+    cores = len(os.sched_getaffinity(0)) if in_parallel and processes.can_fork() else 1
+    if cores == 1:
+        yield from map(scorer, parts)
+        return
+    workers = processes.Pool(cores, scorer)
+    try:
+        yield from workers.map(parts)
+    except BrokenProcessPool:
+        raise JobError("a scoring process was killed, perhaps for memory") from None
+    finally:
+        workers.close()
 
 
 def _plain(text: Text) -> Text:
-    """Text that differs only in how its accents and spaces are encoded scores the same."""
     return Text(text.name, list(map(plain_line, text.lines)))
 
 
-def _below(scores: Sequence[float], thresholds: Sequence[float]) -> dict[float, list[int]]:
-    return {limit: [number for number, value in enumerate(scores, 1) if value < limit] for limit in sorted(thresholds)}
+def _below(first: int, scores: Sequence[float], thresholds: Sequence[float]) -> dict[float, list[int]]:
+    return {limit: [n for n, value in enumerate(scores, first) if value < limit] for limit in sorted(thresholds)}

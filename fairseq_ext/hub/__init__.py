@@ -1,8 +1,10 @@
 """Models from the Hugging Face hub or a folder. Importing this package needs `transformers` and `peft`."""
 
-import importlib.util
+import sys
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.libraries import require
 
-if not all(importlib.util.find_spec(name) for name in ("transformers", "peft")):
-    raise InputError("hub models need Python 3.11, transformers and peft: install fairseq-ext with its extra [hub]")
+if sys.version_info < (3, 11):
+    raise InputError("hub models need Python 3.11, and fairseq-ext's extra [hub]")
+require("a hub model", "transformers", "peft")

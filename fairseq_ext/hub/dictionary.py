@@ -28,6 +28,11 @@ class HubDictionary(Dictionary):
         self.unk_index = self.pad_index if self.tokenizer.unk is None else self.tokenizer.unk
         self.unk_word = self.symbols[self.unk_index]
 
+    def shorten(self, size: int) -> None:
+        for symbol in self.symbols[size:]:
+            del self.indices[symbol]
+        del self.symbols[size:], self.count[size:]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return HubDictionary, (self.tokenizer.origin, self.target)
 

@@ -2,6 +2,8 @@
 
 import io
 import json
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import safetensors.torch
 import torch
 
 from fairseq_ext.compat.checkpoints import STATE_KEY, STATE_VERSION, Checkpoint, inspect_checkpoint, read_checkpoint
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import TEMPORARY_NAMES, InputError, as_users_name_it
 from fairseq_ext.hub.dictionary import HubDictionary
 from fairseq_ext.hub.families import layout_of
 from fairseq_ext.hub.networks import Networks, peft_config
@@ -17,26 +19,33 @@ from fairseq_ext.hub.origin import Origin
 from fairseq_ext.hub.recipe import Lora, Recipe
 from fairseq_ext.hub.tokenizer import tokenizer_of
 from fairseq_ext.text.layouts import Direction
-from fairseq_ext.text.outputs import atomic_folder, scratch_folder
+from fairseq_ext.text.outputs import atomic_folder, scratch_path
 from fairseq_ext.text.prompts import Prompt
 
 TASK = "ext_hub"
 NETWORK = "network."  # what a checkpoint's tensor names begin with
+PROMPT_FILE, PROMPT_VERSION = "fairseq_ext_prompt.json", 1
 PEFT_PREFIX = "base_model.model."
 # An adapter with one of these set is more than the plain LoRA that a checkpoint can describe.
 LORA_VARIANTS = ("use_dora", "use_rslora", "modules_to_save", "rank_pattern", "alpha_pattern", "layers_to_transform")
 
 
-def import_model(name: str, output: str | Path, *, revision: str | None = None, prompt: Prompt | None = None) -> Path:
-    """Writes `model.pt` and the dictionary, both of which refer to the model's files. Returns the first."""
+def import_model(
+    name: str, output: str | Path, *, revision: str | None = None, adjust: Callable[[Prompt], Prompt] = replace
+) -> Path:
+    """Writes `model.pt` and the dictionary, both of which refer to the model's files. Returns the first.
+
+    `adjust` gets the prompt that the model was exported with, or the default one.
+    """
     with atomic_folder(output) as folder:
         origin, lora = Origin.pin(name, revision), None
+        prompt = adjust(_exported_prompt(origin.files() / PROMPT_FILE))
         tensors: dict[str, torch.Tensor] = {}
         if (origin.files() / "adapter_config.json").exists():
             origin, lora, tensors = _read_adapter(origin)
         origin.weights()  # fetched now, so that later commands need no network
-        recipe = Recipe(origin, prompt or Prompt(), lora)
-        if prompt and prompt != Prompt():
+        recipe = Recipe(origin, prompt, lora)
+        if prompt != Prompt():
             layout_of(tokenizer_of(origin), prompt, Direction(*prompt.example_direction))
         write_dictionaries(origin, folder)
         state: dict[str, Any] = {
@@ -62,12 +71,15 @@ def as_checkpoint(path: str) -> str:
     """A checkpoint for a checkpoint, an imported folder, a transformers folder or a name on the hub."""
     if Path(path, "model.pt").is_file():
         return str(Path(path, "model.pt"))
-    return str(import_model(path, scratch_folder() / (Path(path).name or "model")))
+    checkpoint = str(import_model(path, scratch_path("model", path)))
+    TEMPORARY_NAMES[checkpoint] = path
+    return checkpoint
 
 
 def dictionary_folder(path: str) -> Path:
     """A data folder with only the dictionaries of this checkpoint."""
-    folder = scratch_folder()
+    folder = scratch_path("data", as_users_name_it(path))
+    folder.mkdir()
     write_dictionaries(recipe_of(path).origin, folder)
     return folder
 
@@ -104,6 +116,23 @@ def export_model(path: str, output: str | Path, *, adapter: bool = False) -> Non
                 network.config.is_small100 = True
             (_merged(network) if recipe.lora else network).save_pretrained(folder)
         tokenizer.inner.save_pretrained(folder)
+        saved = {"version": PROMPT_VERSION, "prompt": asdict(recipe.prompt)}
+        (folder / PROMPT_FILE).write_text(json.dumps(saved, indent=1, ensure_ascii=False) + "\n", "utf-8")
+
+
+def _exported_prompt(file: Path) -> Prompt:
+    if not file.exists():
+        return Prompt()
+    try:
+        saved = json.loads(file.read_bytes())
+        if saved["version"] <= PROMPT_VERSION:
+            prompt = Prompt(**saved["prompt"])
+            examples = tuple((source, target) for source, target in prompt.examples)
+            source, target = prompt.example_direction
+            return replace(prompt, examples=examples, example_direction=(source, target))
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{file} is damaged") from None
+    raise InputError(f"{file} was written by a newer fairseq-ext: upgrade to read it")
 
 
 def _merged(network: Any) -> Any:

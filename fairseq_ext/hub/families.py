@@ -1,6 +1,7 @@
 """Each family's tags and special tokens, as its tokenizer in transformers places them."""
 
 import json
+import logging
 import re
 
 import transformers
@@ -10,6 +11,8 @@ from fairseq_ext.hub.prompt_layouts import CausalLayout, InstructionLayout
 from fairseq_ext.hub.tokenizer import HubTokenizer
 from fairseq_ext.text.layouts import Direction, Layout, Tag, TagLayout, Template
 from fairseq_ext.text.prompts import Prompt
+
+logger = logging.getLogger(__name__)
 
 T5_TEMPLATE = "translate {source_lang} to {target_lang}: {source}"
 ORIGINAL_T5 = re.compile("(google-t5/)?t5-(small|base|large|3b|11b)")
@@ -21,12 +24,17 @@ def layout_of(tokenizer: HubTokenizer, prompt: Prompt, direction: Direction) -> 
     name, config = tokenizer.origin.name, tokenizer.config
     if prompt.examples:
         raise InputError(f"--prompt-examples is for decoder-only models, and {name} has an encoder")
-    if tokenizer.tags or tokenizer.has_two_sides:
+    is_t5 = "t5" in config.model_type
+    if is_t5 and tokenizer.tags and prompt.wording == 1 and not prompt.template:
+        logger.warning(
+            "%s was imported with T5's instruction, and keeps it. To use its own tags, import it again", name
+        )
+    elif (tokenizer.tags and not (is_t5 and prompt.template)) or tokenizer.has_two_sides:
         if prompt.template:
             raise InputError(f"{name} takes language tags, not a --prompt-template")
         return TagLayout(*_tag_places(tokenizer), (tokenizer.eos,), tokenizer.tags, tokenizer.tags)
     start = (_decoder_start(tokenizer), *tokenizer.around_text()[0])
-    template = prompt.template or (T5_TEMPLATE if "t5" in config.model_type else "{source}")
+    template = prompt.template or (T5_TEMPLATE if is_t5 else "{source}")
     languages = dict.fromkeys(code for pair in taught_directions(tokenizer, prompt) for code in pair)
     return InstructionLayout(tokenizer, template, start, list(languages))
 
@@ -34,7 +42,8 @@ def layout_of(tokenizer: HubTokenizer, prompt: Prompt, direction: Direction) -> 
 def taught_directions(tokenizer: HubTokenizer, prompt: Prompt) -> list[Direction]:
     """Those that a model as it was published is limited to, if that is known. An empty side stands for any."""
     if tokenizer.has_two_sides:
-        source, target = (getattr(tokenizer.inner, side, None) or "" for side in ("source_lang", "target_lang"))
+        sides = ("source_lang", "target_lang") if tokenizer.is_marian else ("src_lang", "tgt_lang")
+        source, target = (getattr(tokenizer.inner, side, None) or "" for side in sides)
         return [Direction(source, "" if tokenizer.tags else target)]
     if tokenizer.config.model_type != "t5" or prompt.template:
         return []
@@ -52,6 +61,8 @@ def _tag_places(tokenizer: HubTokenizer) -> tuple[Template, Template, Template]:
     if isinstance(tokenizer.inner, transformers.MBartTokenizer):
         return (), (eos, Tag.SOURCE), (Tag.TARGET,)
     start = _decoder_start(tokenizer)
+    if isinstance(tokenizer.inner, transformers.T5Tokenizer):  # MADLAD-400's tag is a word, so a ▁ comes before it
+        return (*tokenizer.encode_trusted(f"<2{next(iter(tokenizer.tags))}>")[:-1], Tag.TARGET), (eos,), (start,)
     if tokenizer.has_two_sides or tokenizer.is_small100:
         return (Tag.TARGET,) if tokenizer.tags else (), (eos,), (start,)
     if getattr(tokenizer.inner, "legacy_behaviour", False):  # NLLB as it was first converted

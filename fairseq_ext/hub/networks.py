@@ -1,7 +1,9 @@
 """Loads transformers models. Those that only add an adapter share their base's weights."""
 
 import copy
+import os
 from typing import Any
+from unittest import mock
 
 import torch
 import transformers
@@ -10,6 +12,8 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.hub.origin import Origin
 from fairseq_ext.hub.recipe import Lora, Recipe
 from fairseq_ext.hub.tokenizer import loading, tokenizer_of
+
+NO_HUB_KERNELS = {"USE_HUB_KERNELS": "NO"}
 
 
 class Networks:
@@ -31,10 +35,14 @@ class Networks:
         kind: Any = (
             transformers.AutoModelForCausalLM if tokenizer_of(origin).is_causal else transformers.AutoModelForSeq2SeqLM
         )
-        with loading(origin):
+        # By default, and where a config.json names one, transformers runs kernels that it fetches from the hub.
+        own_code = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
+        with loading(origin), mock.patch.dict(os.environ, NO_HUB_KERNELS):
             network, report = kind.from_pretrained(
-                origin.weights(), dtype=self.dtype, trust_remote_code=False, output_loading_info=True
+                origin.weights(), dtype=self.dtype, output_loading_info=True, **own_code
             )
+        if getattr(network.config, "quantization_config", None):  # such layers fetch theirs when they first run
+            os.environ.update(NO_HUB_KERNELS)
         if report["missing_keys"]:  # transformers would go on with random ones
             raise InputError(f"{origin.name} lacks weights, such as {sorted(report['missing_keys'])[0]}")
         return network

@@ -10,7 +10,7 @@ from huggingface_hub import constants
 from huggingface_hub.errors import HfHubHTTPError
 from tqdm import tqdm
 
-from fairseq_ext.compat.checkpoints import file_digest
+from fairseq_ext.compat.digests import file_digest
 from fairseq_ext.errors import InputError
 
 SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.jinja"]  # no code
@@ -30,7 +30,7 @@ class Origin(NamedTuple):
             raise InputError(f"--revision is for models on the hub, and {name} is a folder")
         if not any(Path(name).glob("*config.json")):
             raise InputError(f"the folder {name} is not a transformers model: it has no config.json")
-        return Origin(str(Path(name).resolve()), _digest(Path(name)))
+        return Origin(str(Path(name).resolve()), file_digest(_weight_files(Path(name))))
 
     def files(self) -> Path:
         """A folder with at least the configuration and the tokenizer."""
@@ -40,7 +40,7 @@ class Origin(NamedTuple):
         """The same folder, with the weights."""
         folder = self.files()
         if os.path.isabs(self.name):
-            if _digest(folder) != self.revision:
+            if file_digest(_weight_files(folder), like=self.revision) != self.revision:
                 raise InputError(f"the weights in {folder} have changed since the model was imported")
             return folder
         for pattern in WEIGHT_FILES:
@@ -110,7 +110,3 @@ def _reason(error: Exception) -> str:
 
 def _weight_files(folder: Path) -> list[Path]:
     return sorted(path for pattern in WEIGHT_FILES for path in folder.glob(pattern))
-
-
-def _digest(folder: Path) -> str:
-    return file_digest(_weight_files(folder))

@@ -26,11 +26,12 @@ PLAIN_TEMPLATE = "{source_lang}: {source}\n{target_lang}:"
 
 class _Worded:
     template: str
+    names_target = False  # without the template's doing
 
     def language(self, code: str) -> str:
-        if "{target_" not in self.template:
+        if not ("{target_" in self.template or self.names_target):
             raise InputError("language contrast needs a prompt template that names the target language")
-        return language_name(code) if "{target_lang}" in self.template else code
+        return language_name(code) if "{target_lang}" in self.template or self.names_target else code
 
 
 class InstructionLayout(_Worded):
@@ -67,7 +68,14 @@ class CausalLayout(_Worded):
         self.tokenizer = tokenizer
         chat = Chat(tokenizer) if tokenizer.inner.chat_template and prompt.chat is not False else None
         self.chat = chat if chat and (prompt.chat or chat.was_learnt()) else None
-        default = CHAT_PROMPTS[prompt.wording] if self.chat else (PLAIN_TEMPLATE, "")
+        self.names_target = bool(self.chat and self.chat.takes_languages)
+        default = (
+            ("{source}", "")
+            if self.names_target
+            else CHAT_PROMPTS[prompt.wording]
+            if self.chat
+            else (PLAIN_TEMPLATE, "")
+        )
         self.template, self.answer_start = (prompt.template, "") if prompt.template else default
         self.example_direction, self.examples = prompt.examples_for(direction)
         # After "English:" a word begins with a space, which belongs to its token.
@@ -111,7 +119,9 @@ class CausalLayout(_Worded):
                 (question, f"{fill(self.answer_start, '', self.example_direction)}{self.space}{SLOT}")
                 for question in asked
             ]
-            text = self.chat.prompt([*(turn for pair in turns for turn in pair), last])
+            text = self.chat.prompt(
+                [*((turn, self.example_direction) for pair in turns for turn in pair), (last, direction)]
+            )
             text += fill(self.answer_start, "", direction)
         else:
             text = "".join(f"{question}{self.space}{SLOT}\n\n" for question in asked) + last

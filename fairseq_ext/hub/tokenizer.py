@@ -9,14 +9,15 @@ from typing import Any
 
 import transformers
 
-from fairseq_ext.compat.checkpoints import fingerprint
 from fairseq_ext.errors import InputError
 from fairseq_ext.hub.origin import Origin
 from fairseq_ext.text.languages import names_of_languages
 from fairseq_ext.text.layouts import Direction, Tokens
+from fairseq_ext.text.vocabularies import differing_controls, fingerprint
 
 PROBE = "Two tokenizers agree on THIS: naïve façades, 1234.5 km, Привет, 你好."
 QUOTES, OTHER_SPEECH_MARKS = '"“„«「', "”»'‘‚‹『-–—"
+T5_UNK = 2  # T5Tokenizer gives this id to unknown text, even where it is </s>, as in MADLAD-400
 NAMES_TO_SENTENCES = 1.15  # with this, the ratio for languages' names was above that of 99% of news sentences
 
 
@@ -31,20 +32,31 @@ class HubTokenizer:
         with loading(origin):
             self.config: Any = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
             self.inner: Any = loader.from_pretrained(folder, trust_remote_code=False)
+            if isinstance(self.inner, transformers.NllbTokenizer) and not _language_tags(self.inner):
+                # Without tokenizer.json, transformers leaves them out. They come after the pieces, and before <mask>.
+                codes = [*transformers.models.nllb.tokenization_nllb.FAIRSEQ_LANGUAGE_CODES, "<mask>"]
+                self.inner = loader.from_pretrained(
+                    folder, trust_remote_code=False, extra_special_tokens=codes, mask_token=None
+                )
         self.is_small100 = isinstance(self.inner, transformers.M2M100Tokenizer) and (
             getattr(self.config, "is_small100", False) or any("small100" in mark.lower() for mark in marks)
         )
         self.is_causal = not self.config.is_encoder_decoder
-        self.has_two_sides = isinstance(self.inner, transformers.MarianTokenizer)
+        self.is_marian = isinstance(self.inner, transformers.MarianTokenizer)
+        # FSMT's reads only the source language, and writes only the target one.
+        self._reverse = _reversed(self.inner) if isinstance(self.inner, transformers.FSMTTokenizer) else None
+        self.has_two_sides = self.is_marian or self._reverse is not None
         self.tags = _language_tags(self.inner)
+        if not self.is_marian and max(self.tags.values(), default=0) >= self.config.get_text_config().vocab_size:
+            raise InputError(f"the tokenizer of {origin.name} gives its language tags ids that the model lacks")
         self.controls = self._control_tokens()
         self._control_ids = set(self.controls.values())
         self.control_pattern = re.compile(
             "(" + "|".join(map(re.escape, sorted(self.controls, key=len, reverse=True))) + ")"
         )
-        if self.inner.eos_token_id is None:
+        self.eos: int = self.inner.sep_token_id if self._reverse is not None else self.inner.eos_token_id
+        if self.eos is None:
             raise InputError(f"the tokenizer of {origin.name} has no end-of-sentence token")
-        self.eos: int = self.inner.eos_token_id
         self.unk: int | None = None if self.is_causal else self.inner.unk_token_id
         self._control_ids.discard(self.unk if self.unk is not None else -1)
         # A language model's own padding token often ends its output too, so a NUL stands in.
@@ -52,12 +64,24 @@ class HubTokenizer:
 
     def symbols(self, *, target: bool = False) -> list[str]:
         """By id. A model's spare output rows, which differ between sizes of one family, have none."""
-        separate = target and getattr(self.inner, "separate_vocabs", False)
-        vocabulary = self.inner.target_encoder if separate else self.inner.get_vocab()
+        if self._reverse is not None:
+            vocabulary = (self._reverse if target else self.inner).get_vocab()
+            rows = self.config.tgt_vocab_size if target else self.config.src_vocab_size
+        elif target and getattr(self.inner, "separate_vocabs", False):
+            vocabulary, rows = self.inner.target_encoder, self.config.decoder_vocab_size
+        else:
+            vocabulary, rows = self.inner.get_vocab(), self.config.get_text_config().vocab_size
         names = {number: name for name, number in vocabulary.items()}
         names.update(getattr(self.inner, "id_to_lang_token", {}))
-        rows = self.config.decoder_vocab_size if separate else self.config.get_text_config().vocab_size
         return [names.get(number, f"<unused {number}>") for number in range(min(max(names) + 1, rows))]
+
+    def reads_like(self, other: "HubTokenizer") -> bool:
+        """Whether they have one vocabulary, but for control tokens at the end of the longer."""
+        for target in (False, True):
+            shorter, longer = sorted((each.symbols(target=target) for each in (self, other)), key=len)
+            if differing_controls(shorter, longer) != list(range(len(shorter), len(longer))):
+                return False
+        return self.encode(PROBE) == other.encode(PROBE)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -65,8 +89,9 @@ class HubTokenizer:
 
     def encode(self, text: str, *, target: bool = False) -> Tokens:
         """Bare tokens of a user's text."""
-        text_argument = {"text_target" if target and self.has_two_sides else "text": text}
-        found = self.inner(**text_argument, add_special_tokens=False, split_special_tokens=True, verbose=False)
+        inner = self._reverse if target and self._reverse is not None else self.inner
+        text_argument = {"text_target" if target and self.is_marian else "text": text}
+        found = inner(**text_argument, add_special_tokens=False, split_special_tokens=True, verbose=False)
         # Some vocabularies reach their control tokens from plain text too.
         return tuple(part for token in found["input_ids"] for part in self._as_text(token))
 
@@ -75,9 +100,10 @@ class HubTokenizer:
         return tuple(self.inner(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def decode(self, tokens: Iterable[int], *, target: bool = True) -> str:
-        side = {"use_source_tokenizer": not target} if self.has_two_sides else {}
+        inner = self.inner if target or self._reverse is None else self._reverse
+        side = {"use_source_tokenizer": not target} if self.is_marian else {}
         words = [token for token in tokens if token not in self._control_ids]
-        return self.inner.decode(words, skip_special_tokens=False, clean_up_tokenization_spaces=False, **side)
+        return inner.decode(words, skip_special_tokens=False, clean_up_tokenization_spaces=False, **side)
 
     def around_text(self) -> tuple[Tokens, Tokens]:
         """The special tokens that the tokenizer puts before and after a text."""
@@ -116,6 +142,8 @@ class HubTokenizer:
     def _as_text(self, token: int) -> Sequence[int]:
         if token not in self._control_ids:
             return (token,)
+        if token == T5_UNK and isinstance(self.inner, transformers.T5Tokenizer):
+            return (self.inner.unk_token_id,)
         return self.inner.convert_tokens_to_ids(list(self.inner.convert_ids_to_tokens(token)))
 
     def _control_tokens(self) -> dict[str, int]:
@@ -152,9 +180,21 @@ def loading(origin: Origin) -> Iterator[None]:
         transformers.logging.set_verbosity(verbosity)
 
 
+def _reversed(fsmt: Any) -> Any:
+    files = {
+        "src_vocab_file": fsmt.tgt_vocab_file,
+        "tgt_vocab_file": fsmt.src_vocab_file,
+        "merges_file": fsmt.merges_file,
+    }
+    return type(fsmt)([fsmt.tgt_lang, fsmt.src_lang], **files, do_lower_case=fsmt.do_lower_case)
+
+
 def _language_tags(tokenizer: Any) -> dict[str, int]:
     if isinstance(tokenizer, transformers.MarianTokenizer):
         return {tag[2:-2]: tokenizer.encoder[tag] for tag in tokenizer.supported_language_codes}
     if isinstance(tokenizer, transformers.NllbTokenizer):
         return {k: v for k, v in tokenizer.get_added_vocab().items() if re.fullmatch("[a-z]{3}_[A-Z][a-z]{3}", k)}
+    if isinstance(tokenizer, transformers.T5Tokenizer):  # MADLAD-400, which also has tags for regions and scripts alone
+        tags = ((re.fullmatch(r"<2([a-z]{2,3}(?:[_-]\w+)?)>", name), n) for name, n in tokenizer.get_vocab().items())
+        return dict(sorted((tag[1], number) for tag, number in tags if tag))
     return dict(getattr(tokenizer, "lang_code_to_id", {}))

@@ -5,7 +5,8 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from fairseq_ext.pipelines.settings import Jobs
 
 POLL_SECONDS = {"local": 0.05, "slurm": 5.0}
 SHARED_FILES_SECONDS = 30  # until a file that another machine wrote shows here
+SQUEUE_SECONDS, SLURM_OUTAGE_SECONDS = 120, 900
 LOCAL_MINUTES = 365 * 24 * 60  # submitit needs a limit
 SLURM_DEFAULTS = {"time": 24 * 60, "cpus_per_task": 4}
 
@@ -30,6 +32,7 @@ class Cluster:
         self.devices = [visible[n] if visible[0] else str(n) for n in range(torch.cuda.device_count())]
         self.gpus = int(bool(self.devices) or not self.local) if settings.gpus is None else settings.gpus
         self.cores = torch.get_num_threads()
+        self._silent_since: float | None = None
 
     def check(self, folder: Path) -> None:
         if self.local and self.gpus > len(self.devices):
@@ -52,19 +55,32 @@ class Cluster:
                     running[slot] = job, self._submit(job, slots[slot])
                 time.sleep(POLL_SECONDS[self.settings.cluster])
                 has_ended = self._ended()
-                for slot in [slot for slot, (_, handle) in running.items() if has_ended(handle)]:
+                for slot in [slot for slot, each in running.items() if has_ended(*each)]:
                     _check_outcome(*running.pop(slot), 0 if self.local else SHARED_FILES_SECONDS)
                 on_wait()
         finally:
             for _, handle in running.values():
                 handle.cancel(check=False)
 
-    def _ended(self) -> Callable[[Any], bool]:
+    def _ended(self) -> Callable[[Job, Any], bool]:
         if self.local:
-            return lambda handle: handle.done()
-        # submitit asks sacct, and would wait for ever for a killed job on a cluster without accounting.
-        queue = subprocess.run(["squeue", "--me", "--noheader", "--format=%i"], capture_output=True, text=True)
-        return lambda handle: not queue.returncode and handle.job_id not in queue.stdout.split()
+            return lambda job, handle: handle.done()
+        queued = self._queued()
+        return lambda job, handle: job.has_outcome if queued is None else handle.job_id not in queued
+
+    def _queued(self) -> list[str] | None:
+        """None while SLURM does not answer. submitit asks sacct, and waits for ever on a cluster without accounting."""
+        command = ["squeue", "--me", "--all", "--noheader", "--format=%i"]  # --all has the hidden partitions
+        try:
+            queue = subprocess.run(command, capture_output=True, text=True, check=True, timeout=SQUEUE_SECONDS)
+        except (OSError, subprocess.SubprocessError) as error:
+            self._silent_since = self._silent_since or time.monotonic()
+            if time.monotonic() - self._silent_since < SLURM_OUTAGE_SECONDS:
+                return None
+            reason = str(getattr(error, "stderr", None) or error).strip()
+            raise JobError(f"squeue keeps failing: {reason}\nWhen it works, run the same command to go on") from None
+        self._silent_since = None
+        return queue.stdout.split()
 
     def _slots(self, jobs: int) -> list[list[str]]:
         """The environment of each job that runs at one time. It is set before Python starts, as CUDA needs."""
@@ -77,8 +93,11 @@ class Cluster:
         return [[*threads, f"CUDA_VISIBLE_DEVICES={','.join(own)}"] for own in gpus]
 
     def _submit(self, job: Job, environment: Sequence[str]) -> Any:
+        executor = self._executor(job.marker.parent, job.marker.parents[1].name, environment)
         try:
-            return self._executor(job.marker.parent, job.marker.parents[1].name, environment).submit(job)
+            # A local job's controller prints a traceback when it is interrupted.
+            with _errors_to(job.marker.with_suffix(".controller.log")) if self.local else nullcontext():
+                return executor.submit(job)
         except (FailedJobError, FailedSubmissionError) as error:
             raise JobError(f"SLURM refused a job: {error}") from None
 
@@ -94,9 +113,23 @@ class Cluster:
         return executor
 
 
+@contextmanager
+def _errors_to(log: Path) -> Iterator[None]:
+    """For the processes that are started meanwhile."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    own = os.dup(2)
+    try:
+        with open(log, "ab") as file:
+            os.dup2(file.fileno(), 2)
+        yield
+    finally:
+        os.dup2(own, 2)
+        os.close(own)
+
+
 def _check_outcome(job: Job, handle: Any, patience: float) -> None:
     deadline = time.monotonic() + patience
-    while not (job.marker.exists() or job.complaint.exists()) and time.monotonic() < deadline:
+    while not job.has_outcome and time.monotonic() < deadline:
         time.sleep(1)
     if not job.marker.exists():
         killed = "it was killed or cancelled. If memory ran out, lower jobs.parallel or train.max_tokens"

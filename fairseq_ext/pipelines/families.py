@@ -25,6 +25,7 @@ SCRATCH_ARCHITECTURE = (
 )
 COMPANIONS = {"sentencepiece_model": MODEL, "bpe_codes": "bpecodes"}  # the names that `translate` finds
 TEXT_STAGES = (*COMPANIONS, "bpe", "tokenizer", "moses_no_dash_splits")
+OTHER_TEXT_FLAGS = ("moses_no_escape",)
 
 
 class Family(Protocol):
@@ -71,7 +72,12 @@ class CheckpointFamily:
             if file := self.values.get(name):
                 self.files[COMPANIONS.get(name, Path(file).name)] = Path(file)
         stages = [self.values.get(name) for name in TEXT_STAGES]
-        self.vocabulary_inputs = [*self.files, *self.files.values(), *stages]
+        self.vocabulary_inputs = [
+            *self.files,
+            *self.files.values(),
+            *stages,
+            *filter(self.values.get, OTHER_TEXT_FLAGS),
+        ]
         self._task = functools.cache(lambda s, t: load_task([*self.flags, "-s", s, "-t", t]))
 
     def spell(self, direction: Direction) -> Direction:
@@ -89,7 +95,7 @@ class CheckpointFamily:
 
     def task_flags(self, directions: Sequence[Direction], *, training: bool) -> list[str]:
         spelt = list(map(self.spell, directions))
-        values = {name: value for name, value in self.values.items() if name not in TEXT_STAGES}
+        values = {name: value for name, value in self.values.items() if name not in TEXT_STAGES + OTHER_TEXT_FLAGS}
         values.update(source_lang=spelt[0].source, target_lang=spelt[0].target)
         if values["task"].endswith(recorded.MULTILINGUAL):
             values.update(langs=self.languages, lang_dict=None, lang_pairs=_pairs(spelt))
@@ -120,7 +126,12 @@ class ScratchFamily:
     """Multilingual models that the run trains itself, with one SentencePiece model for all languages."""
 
     def __init__(self, languages: Sequence[str], texts: Sequence[str], words: int, rate: float | None) -> None:
-        self.languages, self.texts, self.words, self.rate = languages, texts, words, rate or SCRATCH_LR
+        self.languages, self.texts, self.words, self.rate = (
+            languages,
+            texts,
+            words,
+            SCRATCH_LR if rate is None else rate,
+        )
         self.vocabulary_inputs = [*texts, words]
 
     def spell(self, direction: Direction) -> Direction:
@@ -168,7 +179,8 @@ class HubFamily:
     def tuning_flags(self, settings: Optimising) -> list[str]:
         """A model that has been trained goes on in the same way."""
         rank = 0 if self.recipe.lora or self.recipe.own_weights else settings.lora_rank
-        rate = settings.lr or (LORA_LR if rank or self.recipe.lora else FULL_HUB_LR)
+        usual = LORA_LR if rank or self.recipe.lora else FULL_HUB_LR
+        rate = usual if settings.lr is None else settings.lr
         return ["--arch=ext_hub", f"--lr={rate:g}", *[f"--lora-rank={rank}"] * bool(rank)]
 
     def write_vocabulary(self, folder: Path) -> None:
@@ -183,7 +195,7 @@ class HubFamily:
 
 
 def _inherited(settings: Optimising, first_rate: float) -> list[str]:
-    rate = settings.lr or first_rate / 2
+    rate = first_rate / 2 if settings.lr is None else settings.lr
     return [f"--arch={ARCHITECTURE}", f"--lr={rate:g}", "--dropout=0.1", "--label-smoothing=0.1"]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fairseq_ext.errors import InputError, ModelError
+from fairseq_ext.errors import ModelError
 from fairseq_ext.evaluation.faults import fault_of
 from fairseq_ext.evaluation.language_id import OffTargetDetector
 from fairseq_ext.soft_targets import Store
@@ -23,8 +23,8 @@ PIECE = 10_000  # sentences in memory at one time
 
 def filter_store(store: Store, task: ExtTask, output: str | Path, detached_below: float | None) -> Counter[str]:
     """Returns how many were dropped for each reason. They keep their numbers, as skipped sentences do."""
-    if store.manifest.fingerprints != task.fingerprints:
-        raise InputError(f"the store {store.folder} was made with another vocabulary than the model's")
+    for side, words in task.dictionaries.items():
+        store.foreign_tokens(side, words.symbols)
     with atomic_folder(output) as folder:
         reasons = dict(_faults(store, task, detached_below))
         dropped = Counter(reasons.values())

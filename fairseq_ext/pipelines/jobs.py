@@ -29,6 +29,10 @@ class Job(Checkpointable):  # SLURM requeues it after a preemption or a time-out
         """Says why the job failed."""
         return self.marker.with_suffix(".error")
 
+    @property
+    def has_outcome(self) -> bool:
+        return self.marker.exists() or self.complaint.exists()
+
     def __call__(self) -> None:
         # A job outlives a run that is killed. Its successor waits here, and then has nothing to do.
         with FileLock(self.marker.with_suffix(".lock")):

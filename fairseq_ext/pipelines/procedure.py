@@ -1,7 +1,9 @@
 """What the two commands do around the loop: check all input, open the folder, run, deliver and report."""
 
 import os
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Generic
 
 from fairseq import options
@@ -102,8 +104,15 @@ class Procedure(Generic[Kind]):
             if os.readlink(stale).startswith(os.path.join("stages", "deliver.")):
                 stale.unlink()
         for name, folder in folders.items():
+            self._set_copy_aside(self.run.folder / name)
             draft = self.run.folder / f".{name}.link"
             draft.unlink(missing_ok=True)
             draft.symlink_to(folder.relative_to(self.run.folder))
             draft.replace(self.run.folder / name)
             self.report.delivered[name] = chosen[name].title
+        self.report.note_lack_of_gain(chosen)
+
+    def _set_copy_aside(self, link: Path) -> None:
+        """`cp -rL` has made a folder of the link. It is kept, since its owner may have added to it."""
+        if link.is_dir() and not link.is_symlink():
+            link.replace(tempfile.mkdtemp(prefix=f"copy-of-{link.name}.", dir=self.run.folder / "stages"))

@@ -2,7 +2,7 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import mean
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 
 from fairseq_ext.evaluation.significance import paired_p_value
+from fairseq_ext.pipelines.families import Model
 from fairseq_ext.pipelines.judging import Judge, System
 from fairseq_ext.pipelines.loop import Loop
 from fairseq_ext.pipelines.report_page import format_page
@@ -49,7 +50,7 @@ class Report:
     def add_round(self, loop: Loop, *, ensemble: bool = False) -> None:
         last, directions = loop.history[-1], self.run.settings.directions
         title = f"{loop.title} {last.number}, evaluate the ensemble"
-        together = self.judge.attempts(title, [last.current], directions) if ensemble else []
+        together = self.judge.attempts(title, [last.trained], directions) if ensemble else []
         if self.run.planning:
             return
         for direction in directions:
@@ -77,6 +78,13 @@ class Report:
         if loop.stopped_early:
             gain, last = self.run.settings.least_gain, loop.history[-1].number
             self.notes.append(f"Stopped after {loop.title} {last}, since no model was gaining {gain:g} any more.")
+
+    def note_lack_of_gain(self, delivered: Mapping[str, Model]) -> None:
+        if unchanged := [name for name, model in delivered.items() if not model.round]:
+            which = "what is delivered" if len(unchanged) == len(delivered) else " and ".join(unchanged)
+            self.notes.insert(
+                0, f"No round gained on the scores that choose models, so {which} is as it was before round 1."
+            )
 
     def conclude(self, comparisons: Sequence[Comparison]) -> None:
         systems = list(dict.fromkeys(tuple(system) for each in comparisons for system in (*each.before, *each.after)))

@@ -19,7 +19,6 @@ from fairseq_ext.pipelines.stages import Run, Stage
 from fairseq_ext.preparation import binarise
 from fairseq_ext.soft_targets.layout import INDEX, MANIFEST, Manifest
 from fairseq_ext.text.layouts import Direction
-from fairseq_ext.text.lines import read_lines
 
 PLUGIN = "--user-dir=fairseq_ext"
 LABEL_FLAGS = (
@@ -244,7 +243,8 @@ class Steps:
             for direction, prefix in parallel.items()
             for target in (False, True)
         }
-        return self._data("train", list(files.values()), {key: read_lines(file) for key, file in files.items()})
+        sides = {(each, target): texts.parallel(parallel[each], each, target=target) for each, target in files}
+        return self._data("train", list(files.values()), sides)
 
     def _data(self, split: str, inputs: list[object], sides: Mapping[tuple[Direction, bool], Iterable[str]]) -> Path:
         """A fairseq data folder. `sides` has the lines of each direction's source (False) and target (True)."""

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.pipelines.settings import Settings
+from fairseq_ext.text import lines
+from fairseq_ext.text.corpora import count_lines
 from fairseq_ext.text.documents import sentences_of
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.lines import plain_line, read_lines, read_raw_lines
@@ -14,17 +16,17 @@ from fairseq_ext.text.spans import LETTER
 
 
 def file_of(prefix: str, language: str) -> Path:
-    return Path(f"{prefix}.{language}").absolute()
+    return lines.file_of(prefix, language).absolute()
 
 
 def monolingual(settings: Settings, language: str, *, held_out: bool = False) -> Iterator[str]:
     """The sentences to label. Without validation pairs, the first ones are held out for the round trip."""
     file = file_of(settings.mono, language)
-    lines = sentences_of(read_raw_lines(file), language) if settings.split else filter(LETTER.search, read_lines(file))
+    texts = sentences_of(read_raw_lines(file), language) if settings.split else filter(LETTER.search, read_lines(file))
     first = 0 if settings.valid else settings.evaluate.held_out
     if held_out:
-        return itertools.islice(lines, first)
-    return itertools.islice(lines, first, settings.sentences and first + settings.sentences)
+        return itertools.islice(texts, first)
+    return itertools.islice(texts, first, settings.sentences and first + settings.sentences)
 
 
 def is_changed_by_splitting(settings: Settings, language: str) -> bool:
@@ -43,14 +45,16 @@ def is_changed_by_splitting(settings: Settings, language: str) -> bool:
 
 def check_monolingual(settings: Settings, languages: Iterable[str]) -> None:
     for language in dict.fromkeys(languages):
-        if not sum(1 for _ in monolingual(settings, language)):
+        count_lines(file_of(settings.mono, language))
+        if not any(monolingual(settings, language)):
             beyond = "" if settings.valid else f" beyond the {settings.evaluate.held_out} of evaluate.held_out"
             raise InputError(f"{settings.mono}.{language} has no sentences{beyond}")
 
 
-def check_parallel(prefix: str, pair: Direction) -> None:
-    one, other = (sum(1 for _ in read_lines(file_of(prefix, language))) for language in pair)
-    if one != other:
-        raise InputError(f"{prefix}.{pair.source} has {one:,} lines, and {prefix}.{pair.target} has {other:,}")
-    if not one:
-        raise InputError(f"{prefix}.{pair.source} is empty")
+def check_parallel(prefix: str, pair: Direction) -> int:
+    """Returns how many pairs there are."""
+    return count_lines(*(file_of(prefix, language) for language in pair))
+
+
+def parallel(prefix: str, pair: Direction, *, target: bool) -> Iterator[str]:
+    yield from itertools.islice(read_lines(file_of(prefix, pair[target])), check_parallel(prefix, pair))

@@ -5,7 +5,7 @@ import json
 import mmap
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.soft_targets.layout import INDEX, SYMBOLS, Manifest, Sentence
+from fairseq_ext.text.vocabularies import differing_controls, fingerprint
 
 RELEASE_BYTES = 1 << 24  # mapped pages are given back after reading this much, so that memory stays flat
 
@@ -79,6 +80,15 @@ class Store:
         except (OSError, ValueError, EOFError, zlib.error):
             raise self._damaged(f"{SYMBOLS} cannot be read") from None
         return source, target[0] if target else source
+
+    def foreign_tokens(self, side: str, symbols: Sequence[str]) -> list[int]:
+        """The ids on this side that are other control tokens in the vocabulary `symbols`. Raises if words differ."""
+        if self.manifest.fingerprints[side] == fingerprint(symbols):
+            return []
+        differing = differing_controls(self.symbols()[side == "target"], symbols)
+        if differing is None:
+            raise InputError(f"the store {self.folder} was made with another vocabulary than the model's")
+        return differing
 
     def verify(self) -> None:
         """Check every sentence's checksum."""

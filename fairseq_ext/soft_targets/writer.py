@@ -1,4 +1,4 @@
-"""Adds to a store. Each job appends to files of its own, so jobs need no lock and a kill loses nothing stored."""
+"""Adds to a store. Each job appends to files of its own, so a kill loses nothing stored."""
 
 import gzip
 import json
@@ -6,16 +6,20 @@ import os
 import uuid
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.soft_targets.layout import INDEX, MANIFEST, SPLIT_TEXT, SYMBOLS, WHOLE_LINES, Manifest, Sentence
 from fairseq_ext.soft_targets.reader import Store
 from fairseq_ext.text.outputs import atomic_file
+
+LOCK = ".lock"
 
 
 class StoreWriter:
@@ -23,14 +27,9 @@ class StoreWriter:
         """Begins a store, or goes on with one that was made in the same way. `symbols` are both vocabularies."""
         self.folder = Path(folder)
         if not (self.folder / MANIFEST).exists():
-            # Another shard may be writing its manifest under a hidden name at this moment.
-            if self.folder.is_file() or any(path.name not in (MANIFEST, SYMBOLS) for path in self.folder.glob("[!.]*")):
-                raise InputError(f"{folder} exists and is not a store of soft targets: choose a new folder")
-            self.folder.mkdir(parents=True, exist_ok=True)
-            distinct = symbols[:1] if symbols[0] == symbols[1] else symbols
-            with atomic_file(self.folder / SYMBOLS) as draft:
-                draft.write_bytes(gzip.compress(json.dumps(distinct, ensure_ascii=False).encode(), mtime=0))
-            manifest.write(self.folder)
+            self._begin(manifest, symbols)
+        # Shards have been checked to share one input. Of a stream, that is known only for what was stored before.
+        self._is_stream, self._index_bytes = manifest.sentences is None, self._count_index_bytes()
         self.earlier = Store(self.folder, allow_unfinished=True)
         self.manifest = self.earlier.manifest
         if (self.manifest.made_with.get("input"), manifest.made_with.get("input")) == (WHOLE_LINES, SPLIT_TEXT):
@@ -46,9 +45,38 @@ class StoreWriter:
             )
         self._part = self.folder / f"part-{uuid.uuid4().hex[:12]}"
 
+    def _begin(self, manifest: Manifest, symbols: Sequence[list[str]]) -> None:
+        # Another shard may be beginning the store at this moment.
+        has_others = any(path.name not in (MANIFEST, SYMBOLS) for path in self.folder.glob("[!.]*"))
+        if self.folder.is_file() or (has_others and not (self.folder / MANIFEST).exists()):
+            raise InputError(f"{self.folder} exists and is not a store of soft targets: choose a new folder")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / LOCK):
+            if not (self.folder / MANIFEST).exists():
+                distinct = symbols[:1] if symbols[0] == symbols[1] else symbols
+                with atomic_file(self.folder / SYMBOLS) as draft:
+                    draft.write_bytes(gzip.compress(json.dumps(distinct, ensure_ascii=False).encode(), mtime=0))
+                manifest.write(self.folder)
+
     def add(self, sentences: Mapping[int, Sentence]) -> None:
-        if not sentences:
-            return
+        if sentences:
+            with self._as_only_writer() if self._is_stream else nullcontext():
+                self._append(sentences)
+
+    @contextmanager
+    def _as_only_writer(self) -> Iterator[None]:
+        with FileLock(self.folder / LOCK):
+            if self._count_index_bytes() != self._index_bytes or Manifest.read(self.folder) != self.manifest:
+                raise InputError(f"another command is writing to the store {self.folder}: choose a new folder")
+            try:
+                yield
+            finally:
+                self._index_bytes = self._count_index_bytes()
+
+    def _count_index_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.folder.glob("part-*.index"))
+
+    def _append(self, sentences: Mapping[int, Sentence]) -> None:
         if self.manifest.sentences is not None and max(sentences) >= self.manifest.sentences:
             raise self.other_input()
         records = [self.manifest.pack(sentence) for sentence in sentences.values()]
@@ -70,10 +98,11 @@ class StoreWriter:
 
     def finish(self, sentences: int) -> None:
         """Record the length of an input that was read as a stream."""
-        if self.manifest.sentences not in (None, sentences) or sentences < len(self.earlier):
-            raise self.other_input()
-        self.manifest = replace(self.manifest, sentences=sentences)
-        self.manifest.write(self.folder)
+        with self._as_only_writer():
+            if self.manifest.sentences not in (None, sentences) or sentences < len(self.earlier):
+                raise self.other_input()
+            self.manifest = replace(self.manifest, sentences=sentences)
+            self.manifest.write(self.folder)
 
     def other_input(self) -> InputError:
         return InputError(f"the store {self.folder} was made from another input: choose a new folder")

@@ -16,7 +16,7 @@ from fairseq_ext.decoding.graphs import Graphs
 from fairseq_ext.decoding.options import MethodOptions, SearchOptions
 from fairseq_ext.decoding.views import Cast, Model
 from fairseq_ext.decoding.workers import Runner, Workers, worker_count
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, as_users_name_it
 from fairseq_ext.soft_targets.writer import StoreWriter
 from fairseq_ext.tasks.alignment import AttentionAligner
 from fairseq_ext.tasks.command import is_random
@@ -43,6 +43,8 @@ def assemble_generator(
     language_model = None if score_reference else _language_model(task, flags, extras, like, members[0])
     cast = Cast(members, [amateur] if amateur else [], [language_model] if language_model else [])
     decoder = Decoder(cast, method, options, task.special_tokens(), task.vocabulary_size, task.pool, strategy)
+    if method.save_soft_targets:  # a store may be finished later, or by shards
+        decoder.sampling_seed = task.command.seed
     decoder.graphs = _graphs(cast) if method.cuda_graphs else None
     if task.owns_models:  # a program of the user's expects them all, as from fairseq
         decoder.nbest = max(flags.nbest, 1)
@@ -80,7 +82,7 @@ def as_member(task: "ExtTask", model: Any, path: str) -> Model:
     if task.command.dtype == torch.bfloat16:  # fairseq itself casts only to fp16
         model.to(torch.bfloat16)
     model.eval()
-    name = path or "the model"
+    name = as_users_name_it(path) or "the model"
     return Model(name, task.backend(model, name), task.model_layout(model, task.checkpoints.get(path)))
 
 

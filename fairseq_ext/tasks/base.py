@@ -19,7 +19,7 @@ from fairseq_ext.backends.fused import from_fairseq
 from fairseq_ext.backends.fused.packing import Packer
 from fairseq_ext.backends.general import GeneralBackend
 from fairseq_ext.backends.process import keep_freed_memory, multiply_with_onednn
-from fairseq_ext.compat.checkpoints import STATE_KEY, STATE_VERSION, Checkpoint, fingerprint, inspect_checkpoint
+from fairseq_ext.compat.checkpoints import STATE_KEY, STATE_VERSION, Checkpoint, inspect_checkpoint
 from fairseq_ext.compat.quick_loading import WithoutRandomWeights, map_when_loaded
 from fairseq_ext.decoding.decoder import wrong_languages
 from fairseq_ext.decoding.options import MethodOptions
@@ -29,6 +29,7 @@ from fairseq_ext.errors import InputError, print_without_traceback
 from fairseq_ext.evaluation.language_id import check_libraries
 from fairseq_ext.garbage import collect_seldom
 from fairseq_ext.models import inherited
+from fairseq_ext.models.architectures import check_architecture, unwrapped, use_stock_architecture
 from fairseq_ext.tasks.assembly import assemble_generator
 from fairseq_ext.tasks.command import Command, check_generation_flags, is_random
 from fairseq_ext.tasks.dictionaries import QuickDictionary, check_dictionaries
@@ -40,6 +41,7 @@ from fairseq_ext.tasks.validation import Validation
 from fairseq_ext.text.codec import Codec
 from fairseq_ext.text.layouts import Direction, Layout, TagLayout, Tokens, leading_tags
 from fairseq_ext.text.lines import read_lines
+from fairseq_ext.text.vocabularies import fingerprint
 
 logger = logging.getLogger(__name__)
 
@@ -152,7 +154,7 @@ class ExtTask(FairseqTask):
 
     @classmethod
     def load_dictionary(cls, filename: str) -> Any:
-        return QuickDictionary.load(cls.dictionary_file(filename))
+        return QuickDictionary.from_file(cls.dictionary_file(filename))
 
     @classmethod
     def stock_config(cls, cfg: Any) -> Any:
@@ -192,10 +194,6 @@ class ExtTask(FairseqTask):
     def check_before_loading(self) -> None:
         """Read and check all that needs no model, so that a mistake costs no time."""
         method, command = self.method, self.command
-        # Taken now: fairseq-generate adds words to the target dictionary as it runs.
-        self.vocabulary_size = len(self.target_dictionary)
-        self.dictionaries = {"source": self.source_dictionary, "target": self.target_dictionary}
-        self.fingerprints = {side: fingerprint(words.symbols) for side, words in self.dictionaries.items()}
         self.validation = Validation(self.cfg, self.target_dictionary) if self.cfg.eval_bleu else None
         self._validator: Generator | None = None
         self.check_contrast_languages()
@@ -205,7 +203,12 @@ class ExtTask(FairseqTask):
         self.teacher_paths = [self.find_checkpoint(path) for path in command.teachers]
         paths = [*([] if command.sharded_checkpoints else command.paths), *self.teacher_paths, self.amateur_path]
         self.checkpoints = {path: inspect_checkpoint(path, command.overrides) for path in paths if path}
-        self.check_checkpoints(list(self.checkpoints.values()))
+        self.dictionaries = {"source": self.source_dictionary, "target": self.target_dictionary}
+        start = [inspect_checkpoint(command.start)] if command.start and not command.sharded_checkpoints else []
+        self.check_checkpoints([*self.checkpoints.values(), *start])
+        # Taken now: fairseq-generate adds words to the target dictionary as it runs.
+        self.vocabulary_size = len(self.target_dictionary)
+        self.fingerprints = {side: fingerprint(words.symbols) for side, words in self.dictionaries.items()}
         for path in () if method.any_direction else command.paths:
             if path in self.checkpoints:
                 self.check_direction(self.checkpoints[path])
@@ -232,6 +235,8 @@ class ExtTask(FairseqTask):
         for checkpoint in checkpoints:
             if checkpoint.hub:
                 raise InputError(f"{checkpoint.path} is a hub model: it runs under --task ext_hub, with its like")
+            if self.command.paths:
+                check_architecture(checkpoint)
         check_dictionaries(checkpoints, self.dictionaries, (self.direction() or Direction("", ""))._asdict())
 
     def check_direction(self, checkpoint: Checkpoint) -> None:
@@ -321,6 +326,7 @@ class ExtTask(FairseqTask):
         if getattr(cfg, "_name", None) == inherited.ARCHITECTURE:
             cfg, from_checkpoint = inherited.inherited_config(self.command.start, cfg), True
             self.command.record("model", cfg)
+        use_stock_architecture(cfg)
         # With the draws left out, a seed would give other samples than in fairseq.
         quick = from_checkpoint and self.owns_models and not is_random(self.command.root.generation)
         with WithoutRandomWeights() if quick else contextlib.nullcontext():
@@ -330,8 +336,7 @@ class ExtTask(FairseqTask):
         loss, sample_size, log = FairseqTask.valid_step(self, sample, model, criterion)
         if self.validation:
             if self._validator is None:
-                bare_model = getattr(model, "module", model)
-                self._validator = self.build_generator([bare_model], self.validation.generation_flags)
+                self._validator = self.build_generator([unwrapped(model)], self.validation.generation_flags)
             log.update(self.validation.statistics(self._validator, sample))
         return loss, sample_size, log
 

@@ -1,5 +1,6 @@
 """The tasks' dictionaries, and checks that checkpoints were trained with them."""
 
+import filecmp
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,11 +11,28 @@ from fairseq import utils
 from fairseq.data import Dictionary
 from torch import Tensor
 
-from fairseq_ext.compat.checkpoints import Checkpoint, fingerprint
+from fairseq_ext.compat.checkpoints import Checkpoint
 from fairseq_ext.errors import InputError
+from fairseq_ext.text.vocabularies import fingerprint
 
 
 class QuickDictionary(Dictionary):
+    file: Path
+    words_in_file: int  # tags that the file lacks are appended
+
+    @classmethod
+    def from_file(cls, file: str) -> "QuickDictionary":
+        try:
+            dictionary = cls.load(file)
+        except Exception as error:  # fairseq raises several kinds, a bare Exception among them
+            if isinstance(error, OSError):
+                raise
+            if b"fairseq-ext hub dictionary" in Path(file).read_bytes():
+                raise InputError(f"{file} is a hub model's dictionary: use that data with --task ext_hub") from None
+            raise InputError(f"{file} is not a fairseq dictionary: {str(error).splitlines()[0]}") from None
+        dictionary.file, dictionary.words_in_file = Path(file), len(dictionary)
+        return dictionary
+
     def string(self, tensor: Any, *args: Any, **kwargs: Any) -> str:
         """fairseq reads a tensor token by token, and on a GPU waits for each."""
         is_sentence = isinstance(tensor, Tensor) and tensor.dim() == 1
@@ -55,6 +73,9 @@ def check_dictionaries(
                 )
         if len(checkpoints) > 1:
             _compare_recorded(checkpoints, side, languages[side])
+        for checkpoint in checkpoints:
+            if side not in checkpoint.fingerprints:
+                _compare_with_own(checkpoint, side, dictionary)
 
 
 def _words(checkpoint: Checkpoint, side: str, dictionary: Dictionary) -> int:
@@ -64,10 +85,37 @@ def _words(checkpoint: Checkpoint, side: str, dictionary: Dictionary) -> int:
     return size - spare_mask
 
 
+def _compare_with_own(checkpoint: Checkpoint, side: str, given: Any) -> None:
+    """A stock checkpoint's own dictionary lies beside it, or where it was trained, if anywhere."""
+    language = getattr(checkpoint.pair, side, None)
+    names = [f"dict.{language}.txt" if language else given.file.name, "dict.txt"]
+    beside = next(filter(Path.is_file, map(Path(checkpoint.path).with_name, names)), None)
+    recorded = _recorded_file(checkpoint, side, language or given.file.stem.removeprefix("dict."))
+    files = list(filter(None, [beside, recorded]))
+    if not given.file.is_file() or any(filecmp.cmp(file, given.file, shallow=False) for file in files):
+        return
+    words = {file: _symbols_in(file) for file in files}
+    fitting = [file for file in files if len(words[file]) == given.words_in_file]
+    if fitting and given.symbols[: given.words_in_file] not in words.values():
+        raise InputError(
+            f"the {side} dictionaries differ: {given.file} has the size of {fitting[0]}, which belongs to "
+            f"{checkpoint.path}, but other words or another order. "
+            "If it is the right one, put a copy beside the checkpoint"
+        )
+
+
+def _symbols_in(file: Path) -> list[str]:
+    """Empty, if the file is no dictionary."""
+    try:
+        return QuickDictionary.from_file(str(file)).symbols
+    except InputError:
+        return []
+
+
 def _compare_recorded(checkpoints: Sequence[Checkpoint], side: str, language: str) -> None:
     """A stock checkpoint records only where its dictionary was. Compare those that are still there."""
     files = {c.path: file for c in checkpoints if (file := _recorded_file(c, side, language))}
-    symbols = {file: Dictionary.load(str(file)).symbols for file in set(files.values())}
+    symbols = {file: _symbols_in(file) for file in set(files.values())}
     for (path, file), (other_path, other_file) in itertools.pairwise(files.items()):
         if symbols[file] != symbols[other_file] and len(symbols[file]) == len(symbols[other_file]):
             raise InputError(

@@ -27,7 +27,6 @@ from fairseq_ext.tasks.bilingual import ExtTranslationConfig
 from fairseq_ext.tasks.pair_dataset import PairDataset, RealPairs
 from fairseq_ext.text.directions import check_direction
 from fairseq_ext.text.layouts import Direction, Layout, TagLayout, Tokens, read_directions
-from fairseq_ext.text.outputs import SCRATCH_PREFIX
 from fairseq_ext.text.prompts import Prompt, PromptOptions
 
 if TYPE_CHECKING:
@@ -110,6 +109,7 @@ class ExtHubTask(ExtTask, TranslationTask):
 
         for checkpoint in checkpoints:
             self._check_tokenizer(recipe_in(checkpoint))
+        self._check_tokenizer(self.recipe)
 
     def check_direction(self, checkpoint: Checkpoint) -> None:
         from fairseq_ext.hub.exchange import recipe_in
@@ -133,9 +133,8 @@ class ExtHubTask(ExtTask, TranslationTask):
         tokenizer = self.tokenizer
         if not tokenizer.is_causal:
             return SpecialTokens(tokenizer.pad, tokenizer.unk)
-        return SpecialTokens(
-            tokenizer.pad, tokenizer.unk, tokenizer.line_ends, tokenizer.opening_quotes, tokenizer.speech_openers
-        )
+        ends = tuple(token for token in tokenizer.line_ends if token < len(self.target_dictionary))
+        return SpecialTokens(tokenizer.pad, tokenizer.unk, ends, tokenizer.opening_quotes, tokenizer.speech_openers)
 
     def filler(self) -> int:
         return self.tokenizer.encode("?")[-1] if self.tokenizer.unk is None else self.tokenizer.unk
@@ -188,7 +187,7 @@ class ExtHubTask(ExtTask, TranslationTask):
         from fairseq_ext.backends.hub import HubBackend
 
         obstacle = from_hub.obstacle(model.network)
-        self.note_backend(model.recipe.origin.name if SCRATCH_PREFIX in name else name, obstacle)
+        self.note_backend(name, obstacle)
         if obstacle:
             return HubBackend(model.network, model.words, model.limits)
         # In training the weights change between validations, so nothing packed may be kept.
@@ -224,8 +223,13 @@ class ExtHubTask(ExtTask, TranslationTask):
         from fairseq_ext.hub.tokenizer import tokenizer_of
 
         other = tokenizer_of(recipe.origin)
-        if other is not self.tokenizer and other.fingerprint != self.tokenizer.fingerprint:
+        if other is self.tokenizer:
+            return
+        if not self.tokenizer.reads_like(other):
             raise InputError(f"the tokenizers of {self.tokenizer.origin.name} and {recipe.origin.name} differ")
+        # One size of a family may lack the last control tokens of another, as Gemma 3 1B lacks those for images.
+        for words in (self.source_dictionary, self.target_dictionary):
+            words.shorten(len(other.symbols(target=words.target)))
 
     def _training_recipe(self) -> "Recipe":
         """The checkpoint that training starts from decides, and without one the data's own model."""
@@ -238,7 +242,12 @@ class ExtHubTask(ExtTask, TranslationTask):
         lora = recipe.lora
         if cfg.lora_rank > 0:
             targets = tuple(cfg.lora_targets.split(",")) if cfg.lora_targets else Lora.targets
-            lora = Lora(cfg.lora_rank, cfg.lora_alpha or 2 * cfg.lora_rank, cfg.lora_dropout, targets)
+            lora = Lora(
+                cfg.lora_rank,
+                2 * cfg.lora_rank if cfg.lora_alpha is None else cfg.lora_alpha,
+                cfg.lora_dropout,
+                targets,
+            )
             if recipe.own_weights:
                 raise InputError(f"{start} was trained in full: export it and import the result to add an adapter")
             if recipe.lora and (recipe.lora.rank, recipe.lora.alpha) != (lora.rank, lora.alpha):

@@ -1,6 +1,7 @@
 """`ext_translation_multi_simple_epoch`: M2M-100-style models, with the language tag on either side."""
 
 import ast
+import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ from fairseq_ext.tasks.multilingual_config import ExtMultilingualConfig, stock_a
 from fairseq_ext.text.layouts import Direction, Layout, Tag, TagLayout, Template
 
 logger = logging.getLogger(__name__)
+
+DATA_SOURCE_TAGS = ("<MINED_DATA>", "<MMT_BT_DATA>", "<SMT_BT_DATA>")  # NLLB's fairseq adds them, for training only
 
 
 class Tagging(NamedTuple):
@@ -60,14 +63,9 @@ class ExtMultilingualTask(ExtTask, TranslationMultiSimpleEpochTask):
                 raise InputError(f"unknown language {language!r}: the model has {', '.join(known)}")
         return args
 
-    @classmethod
-    def load_dictionary(cls, filename: str) -> Dictionary:
-        dictionary = super().load_dictionary(filename)
-        dictionary.words_in_file = len(dictionary)  # tags that the file lacks are appended in --langs order
-        return dictionary
-
     def stock_record(self) -> Any:
         args = stock_arguments(self.cfg)
+        args.add_data_source_prefix_tags = DATA_SOURCE_TAGS[0] in self.target_dictionary
         args.task = args._name = "translation_multi_simple_epoch"
         return args
 
@@ -80,11 +78,11 @@ class ExtMultilingualTask(ExtTask, TranslationMultiSimpleEpochTask):
         return self._layout(Tagging.of(vars(self.args)))
 
     def model_layout(self, model: Any, checkpoint: Checkpoint | None) -> Layout:
-        """The command's flags hold, as in fairseq, unless the models were trained with different ones."""
+        """The command's flags hold, as in fairseq, unless it has none or the models differ in theirs."""
         recorded = _recorded_tagging(checkpoint) if checkpoint else None
         differ = len({_recorded_tagging(each) for each in self.checkpoints.values()} - {None}) > 1
         if recorded and checkpoint and recorded != Tagging.of(vars(self.args)):
-            if differ or checkpoint.path not in self.command.paths:
+            if differ or not any(Tagging.of(vars(self.args))) or checkpoint.path not in self.command.paths:
                 logger.info("%s keeps the tags that it was trained with: %s", checkpoint.path, recorded)
                 return self._layout(recorded)
             logger.warning("%s was trained with %s, unlike this command", checkpoint.path, recorded)
@@ -108,6 +106,9 @@ class ExtMultilingualTask(ExtTask, TranslationMultiSimpleEpochTask):
                     f"the dictionaries differ in their language tags: {checkpoint.path} was trained with "
                     f"--langs {','.join(recorded)}, and this command has {','.join(self.langs)}"
                 )
+        if any(checkpoint.flags.get("add_data_source_prefix_tags") for checkpoint in checkpoints):
+            for dictionary, tag in itertools.product(self.dicts.values(), DATA_SOURCE_TAGS):
+                dictionary.add_symbol(tag)
         super().check_checkpoints(checkpoints)
 
     def load_parallel(self, split: str, *args: Any, **kwargs: Any) -> None:

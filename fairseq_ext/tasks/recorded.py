@@ -15,7 +15,7 @@ from fairseq_ext.text.directions import check_direction
 from fairseq_ext.text.languages import match_language
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.lines import read_lines
-from fairseq_ext.text.outputs import scratch_folder
+from fairseq_ext.text.outputs import scratch_path
 
 MULTILINGUAL, MBART = "translation_multi_simple_epoch", "translation_from_pretrained_bart"
 COPIED = {
@@ -83,6 +83,7 @@ def _data_folder(checkpoint: Checkpoint, given: argparse.Namespace) -> Path:
         Path(checkpoint.path).parent,
         *([Path(utils.split_paths(recorded)[0])] if isinstance(recorded, str) else []),
     ]
+    folders.insert(1, Path(checkpoint.path).absolute().parent.parent / "final_bin")  # as IndicTrans2 is published
     found = next((folder for folder in folders if any(folder.glob("*dict*.txt"))), None)
     if found is None and not (given.fixed_dictionary or given.source_dict):
         raise InputError(f"no dictionary lies beside {checkpoint.path} or where it was trained: give --data FOLDER")
@@ -91,8 +92,8 @@ def _data_folder(checkpoint: Checkpoint, given: argparse.Namespace) -> Path:
 
 def _check_language_list(checkpoint: Checkpoint, values: dict[str, Any], folder: Path) -> None:
     """The order of the languages gives the tags their ids, unless the dictionary has the tags itself."""
-    if not values.get("fixed_dictionary") and not any(folder.glob("dict*.txt")):
-        values["fixed_dictionary"] = _find(["model_dict*.txt"], [folder])
+    if not values.get("fixed_dictionary") and not any(folder.glob("dict.*txt")):
+        values["fixed_dictionary"] = _find(["model_dict*.txt", "dictionary.txt"], [folder])
     lost = checkpoint.flags.get("lang_dict") and not (values.get("lang_dict") or values.get("langs"))
     fixed = values.get("fixed_dictionary")
     if lost and not (fixed and any(line.startswith(("__en__ ", "[en")) for line in read_lines(fixed))):
@@ -136,11 +137,23 @@ def _text_stages(
         kind = "sentencepiece"
     elif not kind and any(len(word) > 2 and word.endswith("@@") for word in words):
         kind = "subword_nmt"
-    escaped = "@-@" in words or "&quot;" in words or "&apos;s" in words  # what Moses leaves behind
+    if checkpoint.pair and {"eng_Latn", "hin_Deva"} <= words:
+        raise InputError(
+            f"{checkpoint.path} looks like IndicTrans2, whose text needs two language tags, its own normalisation and "
+            "transliteration: prepare it with IndicTrans2's scripts, and use fairseq-generate --task ext_translation"
+        )
+    escaped_quotes = "&quot;" in words or "&apos;s" in words
+    escaped = escaped_quotes or "@-@" in words  # what Moses leaves behind
     tokenizer = given.tokenizer or checkpoint.text_stages["tokenizer"].get("_name")
     stages: dict[str, Any] = {"bpe": kind, "tokenizer": tokenizer or ("moses" if escaped else None)}
-    if not tokenizer and escaped:
-        stages["moses_no_dash_splits"] = "@-@" not in words
+    if stages["tokenizer"] == "moses":
+        # A flag that was not recorded still shows in the dictionary.
+        pieces = {word.removesuffix("@@") for word in words}
+        shown = {
+            "moses_no_dash_splits": bool(words) and not any("@" in piece for piece in pieces),
+            "moses_no_escape": bool(pieces & {'"', "'", "'s"}) and not escaped_quotes,
+        }
+        stages.update({name: bool(checkpoint.text_stages["tokenizer"].get(name) or x) for name, x in shown.items()})
     if kind in ("sentencepiece", "subword_nmt", "fastbpe"):
         name, patterns = (
             ("sentencepiece_model", SENTENCEPIECE_FILES) if kind == "sentencepiece" else ("bpe_codes", BPE_FILES)
@@ -157,7 +170,7 @@ def _for_subword_nmt(codes: str) -> str:
     merges = [line.split(" ") for line in read_lines(codes)]
     if not merges or len(merges[0]) != 3:
         return codes
-    converted = scratch_folder() / "codes"
+    converted = scratch_path("codes", codes)
     converted.write_text("#version: 0.2\n" + "".join(f"{m[0]} {m[1]}\n" for m in merges if m[1:]), "utf-8")
     return str(converted)
 

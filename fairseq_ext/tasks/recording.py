@@ -1,24 +1,27 @@
 """`--save-soft-targets`: stores what the workers find, and replays what is stored already."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from fairseq import utils
 
-from fairseq_ext.compat.checkpoints import file_digest, fingerprint
+from fairseq_ext.compat.digests import PREFIX, file_digest
 from fairseq_ext.decoding.beams import Hypothesis
 from fairseq_ext.decoding.decoder import Batch, Decoder
 from fairseq_ext.decoding.workers import Results, Runner
-from fairseq_ext.soft_targets.layout import SKIPPED, SPLIT_TEXT, Manifest, Sentence
+from fairseq_ext.soft_targets.layout import MANIFEST, SKIPPED, SPLIT_TEXT, Manifest, Sentence
 from fairseq_ext.soft_targets.writer import StoreWriter
 from fairseq_ext.tasks.command import changed_flags
-from fairseq_ext.text.layouts import Tokens, leading_tags
+from fairseq_ext.text.layouts import Direction, Tokens, leading_tags
+from fairseq_ext.text.vocabularies import fingerprint
 
 if TYPE_CHECKING:
     from fairseq_ext.tasks.base import ExtTask
 
-SAMPLED_SENTENCES = 1000  # these, and the count, tell one shard that another had a different input
+SAMPLED_SENTENCES = 1000  # of a dataset, to identify one that was not read from the data folder
 NOT_IN_THE_RESULT = (
     "save_soft_targets",
     "soft_targets_k",
@@ -74,10 +77,14 @@ def describe(task: "ExtTask", decoder: Decoder, flags: Any) -> Manifest:
     direction, command = task.direction(), task.command
     assert direction is not None
     generation = changed_flags(flags)
+    folder = Path(task.method.save_soft_targets)
+    # A store that was begun with digests of samples can only be compared by those.
+    stored = Manifest.read(folder).made_with.get("models") if (folder / MANIFEST).exists() else None
+    like = stored[0] if stored else PREFIX
     made_with = {
-        "models": [file_digest([Path(path)]) for path in command.paths],
-        "amateur": file_digest([Path(task.amateur_path)]) if task.amateur_path else task.method.amateur,
-        "language_model": generation.get("lm_path") and file_digest([Path(generation["lm_path"])]),
+        "models": [file_digest([Path(path)], like=like) for path in command.paths],
+        "amateur": file_digest([Path(task.amateur_path)], like=like) if task.amateur_path else task.method.amateur,
+        "language_model": generation.get("lm_path") and file_digest([Path(generation["lm_path"])], like=like),
         **{name: value for name, value in task.method.changed().items() if name not in NOT_IN_THE_RESULT},
         **{name: value for name, value in generation.items() if name not in PRINTING_FLAGS},
         "contrast_source_file": fingerprint([*map(str, task.pool.sentences)]) if task.pool.sentences else None,
@@ -95,6 +102,8 @@ def describe(task: "ExtTask", decoder: Decoder, flags: Any) -> Manifest:
         made_with["input"] = fingerprint(
             [str(row[side].tolist()) for row in rows for side in sides if row[side] is not None]
         )
+        if like.startswith(PREFIX):
+            made_with["input_files"] = file_digest(_data_files(task, direction, sides))
     return Manifest(
         k=min(task.method.soft_targets_k, task.vocabulary_size),
         words=max(task.vocabulary_size, len(task.source_dictionary)),
@@ -106,3 +115,14 @@ def describe(task: "ExtTask", decoder: Decoder, flags: Any) -> Manifest:
         made_with=made_with,
         sentences=None if dataset is None else len(dataset),
     )
+
+
+def _data_files(task: "ExtTask", direction: Direction, sides: Sequence[str]) -> list[Path]:
+    """Those of the split that is decoded. A pair's files serve both directions."""
+    (source, target), languages = direction, [getattr(direction, side) for side in sides]
+    pairs = "|".join(map(re.escape, (f"{source}-{target}", f"{target}-{source}")))
+    name = re.compile(
+        rf"{re.escape(task.command.split)}\d*\.({pairs})\.({'|'.join(map(re.escape, languages))})(\.bin|\.idx)?"
+    )
+    files = (file for folder in utils.split_paths(task.cfg.data) for file in sorted(Path(folder).glob("*")))
+    return [file for file in files if name.fullmatch(file.name)]

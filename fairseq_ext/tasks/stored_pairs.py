@@ -8,6 +8,7 @@ import numpy as np
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.soft_targets import Store
+from fairseq_ext.soft_targets.layout import Sentence
 from fairseq_ext.tasks.pair_dataset import Pair
 from fairseq_ext.text.languages import nearest_language
 from fairseq_ext.text.layouts import Direction, Tokens, strip
@@ -32,8 +33,11 @@ class StoredPairs:
     def __init__(self, task: "ExtTask", folder: str, reading: Reading) -> None:
         self.store, self.reading, self.seed = Store(folder), reading, task.command.seed
         manifest = self.store.manifest
-        if [manifest.fingerprints[side] for side in reading.value] != list(task.fingerprints.values()):
-            raise InputError(f"the store {folder} was made with another vocabulary than the student's")
+        sides = zip(reading.value, task.dictionaries.values(), strict=True)
+        self.foreign = np.array(
+            [token for side, words in sides for token in self.store.foreign_tokens(side, words.symbols)]
+        )
+        self.unk = task.target_dictionary.unk()
         self.direction = Direction(*(getattr(manifest, f"{side}_lang") for side in reading.value))
         if known := task.taught_directions():
             self.direction = self._as_one_of(known, any_language=task.names_directions)
@@ -48,7 +52,7 @@ class StoredPairs:
         self.sizes = np.stack([sources + len(framed.source), targets + len(framed.start) - 1 + len(self.closing)], 1)
 
     def pair(self, index: int, epoch: int) -> Pair:
-        stored = self.store[int(self.numbers[index])]
+        stored = self._for_student(self.store[int(self.numbers[index])])
         given, written = tuple(stored.source.tolist()), tuple(stored.target.tolist())
         # One position ends the translation. What a layout has after that, such as mBART's tag, is its own.
         length = max(len(written) - len(self.store.manifest.closing) + 1, 1)
@@ -64,6 +68,14 @@ class StoredPairs:
         framed = self.layout.frame(source, self.direction)
         lead = framed.start[1:]
         return Pair(framed.source, framed.start + target[:-1], lead + target, len(lead), top, self.direction)
+
+    def _for_student(self, stored: Sentence) -> Sentence:
+        """A tag that the student lacks or numbers otherwise is no word to learn."""
+        if not len(self.foreign):
+            return stored
+        source, target, top = (np.where(np.isin(ids, self.foreign), self.unk, ids) for ids in stored[:3])
+        log_probs = np.where(top == stored.top_tokens, stored.top_log_probs, np.float16(-np.inf))
+        return stored._replace(source=source, target=target, top_tokens=top, top_log_probs=log_probs)
 
     def _as_one_of(self, known: Sequence[Direction], *, any_language: bool) -> Direction:
         """The store's direction as the student spells it."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.text.languages import base_language, is_one_language, match_language
+from fairseq_ext.text.languages import SIDE_NAMES, base_language, is_one_language, match_language
 from fairseq_ext.text.layouts import Direction
 
 
@@ -19,9 +19,14 @@ def check_direction(model: str, asked: Direction, taught: Sequence[Direction]) -
             "If it has learnt more, give --any-direction"
         )
     for written, (code, known) in enumerate(zip(asked, own, strict=True)):
-        if is_one_language(code) and is_one_language(known):
+        if _can_compare(code, known):
             match_language(code, [known], written=bool(written))
 
 
 def _may_be(code: str, known: str) -> bool:
-    return base_language(code) == base_language(known) or not (is_one_language(code) and is_one_language(known))
+    return not _can_compare(code, known) or base_language(code) == base_language(known)
+
+
+def _can_compare(code: str, known: str) -> bool:
+    """The first two tests need no library."""
+    return code != known and not {code, known} & {*SIDE_NAMES} and is_one_language(code) and is_one_language(known)

@@ -4,9 +4,10 @@ import functools
 import logging
 import re
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.libraries import require
 
 if TYPE_CHECKING:
     from langcodes import Language
@@ -14,15 +15,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 OPUS_CODES = {"pob": "pt-BR", "zhs": "zh-Hans", "zht": "zh-Hant", "jap": "ja"}  # which ISO 639-3 gives other meanings
-SIDE_NAMES = (
-    "src",
-    "tgt",
-    "trg",
-    "tar",
-    "ref",
-    "hyp",
-    "out",
-)  # valid codes, but in a file's name they mean no language
+# Valid codes, but in a file's name they mean no language.
+SIDE_NAMES = ("src", "tgt", "trg", "tar", "ref", "hyp", "out", "SRC", "TGT")
 NO_USUAL_REGION = ("pt",)  # plain Portuguese may be either country's
 WELL_KNOWN = "ar bn cs da de el en es fa fi fr he hi hu id it ja ko nl pl pt ro ru sv sw ta th tr uk vi zh"
 
@@ -68,10 +62,21 @@ def script_of(code: str) -> str | None:
 
 
 @functools.cache
+def usual_codes(code: str) -> list[str]:
+    """The ways to write this language and variety in BCP 47, the fullest first."""
+    tag = _parse(code)
+    if tag is None:
+        return [code]
+    script = None if script_of(code) == script_of(base_language(code)) else script_of(code)
+    spellings = [(script, _variety(tag)), (None, tag.territory if script else _variety(tag)), (script, None)]
+    whole = [each for each in spellings if any(each) or not (script or _variety(tag))]
+    return list(dict.fromkeys("-".join(filter(None, (tag.language, *each))) for each in whole))
+
+
+@functools.cache
 def language_name(code: str) -> str:
     """The English name, with the script and the region unless they are the language's usual ones."""
-    import langcodes
-
+    langcodes = _langcodes()
     if not code or not langcodes.tag_is_valid(code):
         raise InputError(f"unknown language {code!r}: give a code such as de, deu or deu_Latn")
     tag = langcodes.get(OPUS_CODES.get(code, code))
@@ -82,9 +87,7 @@ def language_name(code: str) -> str:
 
 def names_of_languages(code: str) -> str:
     """Those of `WELL_KNOWN`, in this language if CLDR has it, and else in English."""
-    import langcodes
-
-    return " ".join(langcodes.get(each).language_name(_parse(code) or "en") for each in WELL_KNOWN.split())
+    return " ".join(_langcodes().get(each).language_name(_parse(code) or "en") for each in WELL_KNOWN.split())
 
 
 @functools.cache
@@ -109,11 +112,18 @@ def _subtags(code: str) -> list[str]:
     return re.split("[-_]", code.lower())
 
 
-def _parse(code: str) -> "Language | None":
-    import langcodes  # here, so that a copied plugin folder runs without it while codes match
+@functools.cache
+def _langcodes() -> Any:
+    """On first use, so that a copied plugin folder runs without it while codes match."""
+    require("matching a language's code", "langcodes")
+    import langcodes
 
+    return langcodes
+
+
+def _parse(code: str) -> "Language | None":
     code = OPUS_CODES.get(code, code)
-    return langcodes.get(code).prefer_macrolanguage() if langcodes.tag_is_valid(code) else None
+    return _langcodes().get(code).prefer_macrolanguage() if _langcodes().tag_is_valid(code) else None
 
 
 def _variety(tag: "Language") -> str | None:

@@ -9,11 +9,11 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import IO
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import TEMPORARY_NAMES, InputError
+from fairseq_ext.text.lines import open_file
 
-SCRATCH_PREFIX = "fairseq-ext-"
 NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
@@ -24,13 +24,13 @@ def refuse_overwriting(output: str | Path, inputs: Iterable[str | Path | None]) 
 
 
 @contextmanager
-def atomic_text(path: str | Path) -> Iterator[TextIO]:
-    """A UTF-8 file that replaces `path` only when the block ends well."""
+def atomic_text(path: str | Path) -> Iterator[IO[str]]:
+    """A UTF-8 file that replaces `path` only when the block ends well. It is compressed if its name says so."""
     if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):  # a pipe or a device
         with open(path, "w", encoding="utf-8", newline="\n") as stream:
             yield stream
         return
-    with atomic_file(path) as draft, open(draft, "w", encoding="utf-8", newline="\n") as file:
+    with atomic_file(path) as draft, open_file(draft, "wt", Path(path).suffix, encoding="utf-8", newline="\n") as file:
         yield file
 
 
@@ -40,7 +40,7 @@ def atomic_file(path: str | Path) -> Iterator[Path]:
     if os.path.isdir(path):
         raise InputError(f"the output {path} is a folder")
     target = Path(path).resolve()
-    draft = _draft(target)
+    draft = _draft(target, path)
     with _naming(path):
         draft.touch()
     try:
@@ -53,6 +53,7 @@ def atomic_file(path: str | Path) -> Iterator[Path]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+        del TEMPORARY_NAMES[str(draft)]
 
 
 @contextmanager
@@ -61,7 +62,7 @@ def atomic_folder(path: str | Path) -> Iterator[Path]:
     target = Path(path).resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{path} exists and is not an empty folder: remove it, or choose another output")
-    draft = _draft(target)
+    draft = _draft(target, path)
     try:
         with _naming(path):
             draft.mkdir(parents=True)
@@ -70,17 +71,21 @@ def atomic_folder(path: str | Path) -> Iterator[Path]:
         draft.replace(target)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+        del TEMPORARY_NAMES[str(draft)]
 
 
-def scratch_folder() -> Path:
-    """A folder that is removed when the process ends."""
-    folder = tempfile.mkdtemp(prefix=SCRATCH_PREFIX)
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
+def scratch_path(name: str, stands_for: str) -> Path:
+    """In a new folder that is removed when this process ends, though not when a forked one does."""
+    folder, owner = tempfile.mkdtemp(prefix="fairseq-ext-"), os.getpid()
+    atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)
+    TEMPORARY_NAMES[str(Path(folder, name))] = stands_for
+    return Path(folder, name)
 
 
-def _draft(target: Path) -> Path:
-    return target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+def _draft(target: Path, given: str | Path) -> Path:
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    TEMPORARY_NAMES[str(draft)] = str(given)
+    return draft
 
 
 @contextmanager

@@ -10,12 +10,14 @@ from typing import Any, Optional
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import flag
-from fairseq_ext.text.languages import language_name
+from fairseq_ext.text.languages import base_language, language_name
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.lines import plain_line, read_lines
 
 FIELDS = ("source", "source_lang", "target_lang", "source_code", "target_code")
 FIELD = re.compile(r"\{(\w+)\}")
+SOURCE_HEADERS = ("source", "src", "input", "original", "text")
+TARGET_HEADERS = ("target", "tgt", "trg", "output", "translation", "reference", "ref")
 SPREADSHEET_CELL = re.compile(r'"((?:[^"]*"")+[^"]*)"')  # how one saves a text that has quotation marks
 
 
@@ -51,7 +53,7 @@ class PromptOptions:
         if flags.prompt_examples:
             if not all(direction):
                 raise InputError("--prompt-examples needs their languages: give -s and -t")
-            examples = read_examples(flags.prompt_examples, flags.prompt_shots)
+            examples = read_examples(flags.prompt_examples, flags.prompt_shots, direction)
             prompt = replace(prompt, examples=examples, example_direction=(direction.source, direction.target))
         elif flags.prompt_shots is not None:
             if not 0 <= flags.prompt_shots <= len(prompt.examples):
@@ -81,7 +83,7 @@ def read_template(text_or_file: str) -> str:
     return template
 
 
-def read_examples(path: str | Path, count: int | None) -> tuple[tuple[str, str], ...]:
+def read_examples(path: str | Path, count: int | None, direction: Direction) -> tuple[tuple[str, str], ...]:
     """The first `count` pairs of a file with a source, a tab and its translation on each line."""
     pairs: list[tuple[str, str]] = []
     for number, line in enumerate(read_lines(path), 1):
@@ -92,12 +94,26 @@ def read_examples(path: str | Path, count: int | None) -> tuple[tuple[str, str],
         if line.count("\t") != 1:
             raise InputError(f"{path}, line {number}: an example is a source, one tab and its translation")
         source, target = map(_cell, line.split("\t"))
-        pairs.append((source, target))
+        if pairs or not _is_header(path, (source, target), direction):
+            pairs.append((source, target))
     if count is not None and len(pairs) != count:
         raise InputError(f"--prompt-shots is {count}, and {path} has {len(pairs)} examples")
     if count is None and not pairs:
         raise InputError(f"{path} has no examples")
     return tuple(pairs)
+
+
+def _is_header(path: str | Path, cells: tuple[str, str], direction: Direction) -> bool:
+    """Whether a first row names the columns."""
+    sides = [
+        {*names, code.casefold(), base_language(code), language_name(code).casefold()}
+        for code, names in zip(direction, (SOURCE_HEADERS, TARGET_HEADERS), strict=True)
+    ]
+    first, second = ({*re.split(r"[\W_]+", cell.casefold()), cell.casefold()} for cell in cells)
+    is_short = all(len(cell.split()) <= 3 and cell[-1:] not in ".!?" for cell in cells)
+    if is_short and first & sides[1] and second & sides[0] and not first & sides[0]:
+        raise InputError(f"by its header, {path} has the translations first: swap its columns, or -s and -t")
+    return bool(is_short and first & sides[0] and second & sides[1])
 
 
 def _cell(text: str) -> str:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import regex
+import sentencex
 
 from fairseq_ext.text.languages import base_language
 from fairseq_ext.text.spans import ANY_KIND, CLOSE, LETTER, OPEN, SIGN, UNSPACED, Marked
@@ -81,8 +82,6 @@ def _sentence_ends(text: str, language: str) -> Iterator[int]:
 
 def _stops(text: str, language: str) -> Iterator[int]:
     """The place after each mark at which sentencex ends a sentence."""
-    import sentencex  # here, so that a copied plugin folder runs without it
-
     for start in range(0, len(text), WINDOW):
         first = max(start - CONTEXT, 0)
         window = text[first : start + WINDOW + CONTEXT]

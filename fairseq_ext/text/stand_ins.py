@@ -35,7 +35,7 @@ _PHRASE = rf"{_UNIT}(?:[ /:.-]?{_UNIT})*+"
 _OTHERS = rf"{_PHRASE}|{OPEN}++|{CLOSE}++|{ANY_KIND.pattern}"
 SLOT = regex.compile(_OTHERS)
 SLOT_OR_MARKED_SLOT = regex.compile(rf"(?P<marked>(?:{OPEN}{_PHRASE}{CLOSE}|{TAG})++)|{_OTHERS}")
-LINK = regex.compile(r"[/\\@#.]")
+LINK = regex.compile(r"[/\\@.]")
 AFTER_LAST_WORD = regex.compile(rf"(?r)(?:[ {SIGN}]|(?<= ){HASHTAG}|(?<=[.!?:] [{WORDS} ]{{0,50}})[{WORDS}])*+")
 
 
@@ -88,7 +88,7 @@ class Disguise:
 
     def has_stand_ins(self, output: str) -> bool:
         """Each once, as a word of its own, and in order where that matters."""
-        places: dict[str, list[int]] = {POSITIONAL: [], TAG: []}
+        ordered = []
         for slot in self.slots:
             found = _finder(slot.stand_in).search(output)
             if not found or _count(slot.stand_in, output) > _count(slot.stand_in, self.text):
@@ -96,8 +96,9 @@ class Disguise:
             joined = f"{slot.stand_in}-"  # in a compound, a link would run into the next word
             if LINK.search(slot.text) and _count(joined, output) > _count(joined, self.text):
                 return False
-            places.get(slot.kind, []).append(found.start())
-        return all(own == sorted(own) for own in places.values())
+            if slot.kind != WORD:
+                ordered.append(found.start())
+        return ordered == sorted(ordered)
 
     def has_brackets(self, output: str) -> bool:
         if not (self.brackets and self.needs_brackets):
@@ -141,12 +142,9 @@ class Disguise:
         if not carries_markup:
             parts = list(_parts(sentence, SLOT))
             is_enough = len(stand_ins) >= sum(kind in (WORD, POSITIONAL) for _, kind in parts)
-        unused, text = iter(stand_ins), ""
+        unused, text, texts = iter(stand_ins), "", ["", *(part for part, _ in parts), ""]
         for number, (part, kind) in enumerate(parts):
-            before, after = (
-                parts[number - 1][0][-1:] if number else "",
-                parts[number + 1][0][:1] if number + 1 < len(parts) else "",
-            )
+            before, after = texts[number][-1:], texts[number + 2][:1]
             if not kind:
                 text += part.lstrip() if text.endswith(" ") else part
                 self.marks += [None] * sum(map(part.count, self.brackets.forms if self.brackets else ""))
@@ -158,12 +156,10 @@ class Disguise:
                 self.slots.append(Slot(part, kind, next(unused)))
                 text += f"{' ' if text[-1:].isalnum() else ''}{self.slots[-1].stand_in}{' ' if after.isalnum() else ''}"
             else:
+                text = text.rstrip() if after and after in ".,;:!?)" else text
                 self.absent.append((Absent(kind, len(text), before == " ", after == " "), part))
                 if kind not in (OPEN, CLOSE) and text[-1:].isalnum() and after.isalnum():
                     text += " "
-                elif after and after in ".,;:!?)":
-                    text = text.rstrip()
-                    self.absent[-1] = (self.absent[-1][0]._replace(offset=len(text)), part)
         self.text = text
 
 

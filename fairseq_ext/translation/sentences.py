@@ -100,8 +100,10 @@ class SentenceTranslator:
                 return Attempt(given, "", Marked(""), "", is_unreadable=True)
         attempt = Attempt(given, *without_edges(marked), shouts)
         if attempt.sentence.spans:
-            needed = len(Disguise(attempt.sentence, NUMBERS, BRACKETS[0]).slots)
-            attempt.stand_ins = [kind for kind in self._stand_ins if len(kind) >= needed]
+            disguises = (Disguise(attempt.sentence, kind, BRACKETS[0]) for kind in self._stand_ins)
+            # A kind may have too few stand-ins, or make the sentence too long.
+            usable = [each.slots and self._fits(each.text) for each in disguises]
+            attempt.stand_ins = list(itertools.compress(self._stand_ins, usable))
             attempt.brackets = self._brackets
         return attempt
 
@@ -112,7 +114,8 @@ class SentenceTranslator:
         ]
         beams = self.searcher.search(queries, first_run)
         if self.is_prompted:
-            return bare_answers(self.searcher, queries, beams, language_name(self.languages.target))
+            target = self.languages.target  # a template may take any code
+            return bare_answers(self.searcher, queries, beams, language_name(target) if script_of(target) else target)
         return self.speller.respell(queries, beams)
 
     def _finish(self, attempt: Attempt, disguise: Disguise, output: Output) -> Translation:

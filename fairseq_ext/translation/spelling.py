@@ -7,6 +7,7 @@ letters that it has: it prefers "österreich" to "ásterreich". Only where that 
 
 import functools
 import math
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -46,7 +47,8 @@ class Speller:
         shown, filled = dict(scored), {}
         while parts:
             trials = [(row, letter) for row, own in parts.items() for letter in self._letters(scored[row], own[0])]
-            beginnings = [scored[row] + letter.lower() + parts[row][0] for row, letter in trials]
+            following = {row: " ".join(own[0].split(" ")[:2]) for row, own in parts.items()}  # two words decide
+            beginnings = [scored[row] + letter.lower() + following[row] for row, letter in trials]
             ranked: dict[int, list[tuple[float, str]]] = {row: [] for row in parts}
             scores = self.searcher.score([texts[row] for row, _ in trials], beginnings)
             for (row, letter), beginning, score in zip(trials, beginnings, scores, strict=True):
@@ -57,9 +59,9 @@ class Speller:
                 if len(letters) < 2 or letters[0][0] - letters[1][0] < CLEAR_LEAD:
                     del parts[row]
                     continue
-                letter, following = letters[0][1], parts[row].pop(0)
-                scored[row] += letter.lower() + following
-                shown[row] += letter + following
+                letter, rest = letters[0][1], parts[row].pop(0)
+                scored[row] += letter.lower() + rest
+                shown[row] += letter + rest
                 if not parts[row]:
                     filled[row] = shown[row]
                     del parts[row]
@@ -68,10 +70,16 @@ class Speller:
     def _letters(self, before: str, after: str) -> Sequence[str]:
         if not after[:1].islower():
             return ()
-        return INSIDE_WORD if before[-1:].isalpha() else self._missing_capitals
+        if before[-1:].isalpha():
+            return INSIDE_WORD
+        return [letter for letter in self._missing_capitals if _alphabet(letter) == _alphabet(after[0])]
 
     @functools.cached_property
     def _missing_capitals(self) -> list[str]:
         can_write = self.searcher.codec.can_write
         capitals = (letter for letter in map(chr, ALPHABETS) if letter.lower() != letter == letter.lower().upper())
         return [letter for letter in capitals if can_write(letter.lower()) and not can_write(letter)]
+
+
+def _alphabet(letter: str) -> str:
+    return unicodedata.name(letter, "").partition(" ")[0]

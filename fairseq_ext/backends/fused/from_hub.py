@@ -1,6 +1,7 @@
 """Reads a transformers model into the fused backend: BART's relatives, T5, and Llama's relatives."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ ACTIVATIONS = {
     "gelu_new": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
 }
-PRE_NORM = {"m2m_100": True, "mbart": True, "marian": False, "bart": False}
+PRE_NORM = {"m2m_100": True, "mbart": True, "marian": False, "bart": False, "fsmt": False}
 T5_TYPES = ("t5", "mt5")
 LLAMA_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")  # the others change with the length
@@ -45,7 +46,7 @@ def obstacle(network: Any) -> str | None:
         return "its rotations change with the length"
     if any(hasattr(m, "base_layer") and not isinstance(m.base_layer, nn.Linear) for m in network.modules()):
         return "its adapter changes more than linear layers"
-    if hasattr(network.lm_head, "base_layer"):
+    if hasattr(_head(network), "base_layer"):
         return "its adapter changes the output layer"
     return None
 
@@ -59,7 +60,7 @@ class Fuser:
 
     @torch.no_grad()
     def fuse(self, network: Any, words: int, limits: tuple[int, int]) -> FusedBackend | CausalBackend:
-        config, head = network.config, network.lm_head.weight
+        config, head = network.config, _head(network).weight
         self.activation = ACTIVATIONS[_activation(config)]
         if (id(head), words) not in self._outputs:
             scale = config.d_model**-0.5 if getattr(config, "scale_decoder_outputs", False) else 1
@@ -70,17 +71,17 @@ class Fuser:
         output = self._outputs[id(head), words]
         if config.model_type in LLAMA_TYPES:
             return CausalBackend(self._llama(network.model), output, limits)
-        read = self._t5 if config.model_type in T5_TYPES else self._bart
+        read: Any = self._t5 if config.model_type in T5_TYPES else partial(self._bart, PRE_NORM[config.model_type])
         return FusedBackend(read(network.get_encoder()), read(network.get_decoder()), output, limits)
 
-    def _bart(self, stack: Any) -> Stack:
+    def _bart(self, pre_norm: bool, stack: Any) -> Stack:
         def layer(block: Any) -> Layer:
             expand, contract = self._product([block.fc1], activation=self.activation), self._product([block.fc2])
             own, cross = block.self_attn, getattr(block, "encoder_attn", None)
             heads = Heads(own.num_heads, own.num_heads, own.head_dim, own.scaling)
             norm = LayerNorm(block.self_attn_layer_norm)
             return Layer(
-                PRE_NORM[stack.config.model_type],
+                pre_norm,
                 self._attention(norm, [own.q_proj, own.k_proj, own.v_proj], own.out_proj, heads),
                 FeedForward(LayerNorm(block.final_layer_norm), expand, contract),
                 cross
@@ -95,7 +96,9 @@ class Fuser:
             LayerNorm(getattr(stack, name)) if hasattr(stack, name) else None
             for name in ("layernorm_embedding", "layer_norm")
         )
-        table = table.detach()[getattr(positions, "offset", 0) :].to(words.weight)
+        # As in fairseq, FSMT's positions are counted from after the padding's.
+        offset = getattr(positions, "offset", 0 if positions.padding_idx is None else positions.padding_idx + 1)
+        table = table.detach()[offset:].to(words.weight)
         return Stack(Embedding(words.weight.detach(), scale, table, first_norm), [*map(layer, stack.layers)], last_norm)
 
     def _t5(self, stack: Any) -> Stack:
@@ -158,6 +161,10 @@ class Fuser:
             return self.packer.joined(bases, activation)
         downs, ups = zip(*map(_adapter, modules), strict=True)
         return AdaptedLinear(self.packer.joined(bases), torch.cat(downs), torch.block_diag(*ups), activation)
+
+
+def _head(network: Any) -> Any:
+    return network.lm_head if hasattr(network, "lm_head") else network.get_decoder().output_projection
 
 
 def _adapter(module: Any) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,50 @@
+"""Workers that are killed, and programs that fork."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+COMMAND = Path(sys.executable).with_name("fairseq-ext")
+FORKING = """
+import os, sys, torch
+from fairseq_ext import Translator
+
+torch.set_num_threads(2)
+translator = Translator(sys.argv[1], "en", "de", cpu_workers=int(sys.argv[2]), max_len_b=4)
+lines = ["Who is there?", "Rain"] * 150
+expected = translator.translate(lines)
+if not (child := os.fork()):
+    sys.exit(translator.translate(lines) != expected)
+assert os.waitpid(child, 0)[1] == 0 and translator.translate(lines) == expected
+assert all(map(os.path.exists, translator.task.command.paths))
+"""
+
+
+def test_a_killed_worker_ends_the_command(toy, tmp_path):
+    (tmp_path / "in").write_text("w1 w2 w3\n" * 50_000)
+    command = [COMMAND, "translate", "--path", toy.model(), "-i", tmp_path / "in", "-o", tmp_path / "out"]
+    with subprocess.Popen([*command, "--cpu-workers=2", "--quiet"], stderr=subprocess.PIPE, text=True) as process:
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        while process.poll() is None and len(workers := children.read_text().split()) < 2:
+            time.sleep(0.05)
+        time.sleep(0.5)
+        os.kill(int(workers[0]), signal.SIGKILL)
+        try:
+            errors = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 1 and "a worker process was killed" in errors and "Traceback" not in errors
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_translator_works_after_a_fork(hub, workers):
+    command = [sys.executable, "-c", FORKING, hub("t5")[0], str(workers)]
+    environment = {**os.environ, "OMP_NUM_THREADS": "2"}
+    result = subprocess.run(command, capture_output=True, text=True, timeout=200, env=environment)
+    assert result.returncode == 0 and "Traceback" not in result.stderr, result.stderr

@@ -6,6 +6,7 @@ import shlex
 import tempfile
 from pathlib import Path
 
+from commands import searched
 from real_data import CAPTIONS, NEWS, paths, read
 
 from benchmarks import FIXTURES
@@ -34,8 +35,10 @@ def rows(model: str, sources: Text, references: Text, methods: list[str], folder
     common = ["--path", paths(FIXTURES, model), "-s", sources.name, "-t", references.name, "--max-len-b", "100"]
     outputs = []
     for method in methods:
-        translator = Translator.from_flags([*common, *(files.get(word, word) for word in shlex.split(method))])
-        outputs.append(Text(f"`{method}`" if method else "plain", translator.translate(sources.lines)))
+        translator = Translator.from_flags(
+            [*common, "--early-stop", *(files.get(word, word) for word in shlex.split(method))]
+        )
+        outputs.append(Text(f"`{method}`" if method else "plain", searched(translator, sources.lines)))
     options = ScoreOptions(source_lang=sources.name, target_lang=references.name, resamples=0)
     return [
         f"| {r.name} | {r.measures['chrf'].score:.2f} | {len(r.off_target)} | {len(r.chrf_below[10])} "

@@ -12,6 +12,7 @@ from fairseq_ext.text.languages import match_language
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.lines import LONGEST_LINE, decode_lines, file_of, plain_line, read_lines
 from fairseq_ext.text.outputs import atomic_text
+from fairseq_ext.text.packed_lines import PackedLines
 from fairseq_ext.text.prompts import read_examples, read_template
 
 EN_DE = Direction("en", "de")
@@ -123,3 +124,12 @@ def test_prompt_files_as_people_have_them(form, tmp_path):
 def test_a_template_file_means_what_its_text_does(form, text, tmp_path):
     (tmp_path / "my template").write_bytes(FORMS[form](text).encode())
     assert read_template(str(tmp_path / "my template")) == read_template(text) == text.replace("\\n", "\n")
+
+
+@pytest.mark.parametrize("count", [0, 1, 1000, 2345])
+def test_packed_lines_read_as_a_list_does(count):
+    rng = random.Random(count)
+    lines = [rng.choice(["", f"Tür {number}", "a\u2028b\r"]) for number in range(count)]
+    packed, cuts = PackedLines(lines), [slice(rng.randint(0, count), rng.randint(0, count + 5)) for _ in range(9)]
+    assert list(packed) == lines and [packed[cut] for cut in cuts] == [lines[cut] for cut in cuts]
+    assert [packed[place] for place in range(-count, count, 97)] == [lines[place] for place in range(-count, count, 97)]

@@ -1,5 +1,6 @@
 """Sources, references and the systems' translations, line for line."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.fairseq_log import FairseqLog, is_log
 from fairseq_ext.text.corpora import refuse_table
 from fairseq_ext.text.lines import read_lines
+from fairseq_ext.text.packed_lines import PackedLines
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,11 @@ def aligned(source: Text, systems: Sequence[Text], reference: Text | None) -> Co
         return Corpus(source, systems, reference)  # which refuses them, with their true lengths
 
     def cut(text: Text) -> Text:
-        return text if len(text.lines) == count else Text(text.name, text.lines[:count])
+        return text if len(text.lines) == count else Text(text.name, PackedLines(itertools.islice(text.lines, count)))
 
     return Corpus(cut(source), list(map(cut, systems)), reference and cut(reference))
 
 
-def _read(path: str) -> list[str] | FairseqLog:
-    lines = list(read_lines(path))
+def _read(path: str) -> Sequence[str] | FairseqLog:
+    lines = PackedLines(read_lines(path))
     return FairseqLog(path, lines) if is_log(lines) else lines

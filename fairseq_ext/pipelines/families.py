@@ -126,12 +126,8 @@ class ScratchFamily:
     """Multilingual models that the run trains itself, with one SentencePiece model for all languages."""
 
     def __init__(self, languages: Sequence[str], texts: Sequence[str], words: int, rate: float | None) -> None:
-        self.languages, self.texts, self.words, self.rate = (
-            languages,
-            texts,
-            words,
-            SCRATCH_LR if rate is None else rate,
-        )
+        self.languages, self.texts, self.words = languages, texts, words
+        self.rate = SCRATCH_LR if rate is None else rate
         self.vocabulary_inputs = [*texts, words]
 
     def spell(self, direction: Direction) -> Direction:

@@ -129,9 +129,8 @@ class Run:
         """A run from before that setting learnt from whole lines."""
         settings = self.settings
         for language in [*settings.pair, *getattr(settings, "auxiliary", ())]:
-            used = any(self.folder.glob(f"stages/data.mono.{language}-*")) or any(
-                self.folder.glob(f"stages/held-out.{language}.*")
-            )
+            patterns = (f"stages/data.mono.{language}-*", f"stages/held-out.{language}.*")
+            used = any(any(self.folder.glob(pattern)) for pattern in patterns)
             if used and texts.file_of(settings.mono, language).is_file() and self.splits(language):
                 raise InputError(
                     f"{settings.folder} was begun by a release that did not split lines into sentences, and "

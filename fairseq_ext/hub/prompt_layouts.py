@@ -69,14 +69,15 @@ class CausalLayout(_Worded):
         chat = Chat(tokenizer) if tokenizer.inner.chat_template and prompt.chat is not False else None
         self.chat = chat if chat and (prompt.chat or chat.was_learnt()) else None
         self.names_target = bool(self.chat and self.chat.takes_languages)
-        default = (
-            ("{source}", "")
-            if self.names_target
-            else CHAT_PROMPTS[prompt.wording]
-            if self.chat
-            else (PLAIN_TEMPLATE, "")
-        )
-        self.template, self.answer_start = (prompt.template, "") if prompt.template else default
+        self.answer_start = ""
+        if prompt.template:
+            self.template = prompt.template
+        elif self.names_target:
+            self.template = "{source}"
+        elif self.chat:
+            self.template, self.answer_start = CHAT_PROMPTS[prompt.wording]
+        else:
+            self.template = PLAIN_TEMPLATE
         self.example_direction, self.examples = prompt.examples_for(direction)
         # After "English:" a word begins with a space, which belongs to its token.
         self.space = " " if self.answer_start or not (self.chat or self.template.endswith("\n")) else ""

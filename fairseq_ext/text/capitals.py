@@ -30,10 +30,8 @@ def in_normal_case(text: str, language: str, codec: Codec) -> str:
     def respell(word: regex.Match[str]) -> str:
         small = _small(word[0], language)
         spellings = [word[0][0] + small[1:], word[0]]
-        is_first, is_pronoun = (
-            first and word.start() == first.start(),
-            word[0] == "I" and base_language(language) == "en",
-        )
+        is_first = first and word.start() == first.start()
+        is_pronoun = word[0] == "I" and base_language(language) == "en"
         is_suffix = word.start() > 1 and text[word.start() - 1] in "'’" and len(word[0]) <= 2
         if is_suffix:
             return small

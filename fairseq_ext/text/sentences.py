@@ -1,6 +1,5 @@
 """Splits a text into sentences, with sentencex, and a sentence that is too long for a model into parts."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import regex
@@ -113,12 +112,7 @@ def _ends_in_abbreviation(sentence: str, following: str, language: str) -> bool:
     if not last.isdigit():
         # sentencex knows the short abbreviations that come before a number in English.
         is_short = len(last) <= 3 and following.isdigit() and language != "en"
-        return is_short or last.lower() in _abbreviations(language)
+        return is_short or last.lower() in ABBREVIATIONS.get(language, "").split()
     is_item = previous == ":" or sentence == f"{last}."
     is_ordinal = language == "de" and BEFORE_GERMAN_ORDINAL.fullmatch(previous or "")
     return len(last) <= 3 and bool(is_item or is_ordinal or following.isdigit() or following.islower())
-
-
-@functools.cache
-def _abbreviations(language: str) -> frozenset[str]:
-    return frozenset(ABBREVIATIONS.get(language, "").split())

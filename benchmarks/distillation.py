@@ -16,8 +16,8 @@ from real_data import CAPTIONS, TASK, paths, prepare, read
 
 from benchmarks import BIN, FIXTURES
 from benchmarks.decoding_speed import measure
-from fairseq_ext.criterions.loss import Labels, LossOptions, distillation_loss
 from fairseq_ext.soft_targets import Store
+from fairseq_ext.training.loss import Labels, LossOptions, distillation_loss
 
 ROUNDS = 3
 WORDS, TOKENS, WIDTH, K = 256_000, 4096, 512, 20

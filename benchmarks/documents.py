@@ -19,8 +19,8 @@ from spanned_text import lost_spans, with_spans
 
 from benchmarks import FIXTURES
 from fairseq_ext import Translator
-from fairseq_ext.evaluation.faults import flags_of
-from fairseq_ext.evaluation.language_id import OffTargetDetector
+from fairseq_ext.judging.faults import flags_of
+from fairseq_ext.judging.language_id import OffTargetDetector
 from fairseq_ext.text.documents import split_line
 from fairseq_ext.text.spans import mark_spans
 

@@ -9,8 +9,8 @@ import gzip
 import time
 from pathlib import Path
 
-from fairseq_ext.evaluation.language_id import OffTargetDetector
-from fairseq_ext.evaluation.oscillation import oscillating, tng
+from fairseq_ext.judging.language_id import OffTargetDetector
+from fairseq_ext.judging.oscillation import oscillating, tng
 
 CAPTION_LANGUAGES = ("en", "de", "fr", "cs")
 CORPORA = {

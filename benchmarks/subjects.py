@@ -12,8 +12,8 @@ from commands import run
 from real_data import CAPTIONS, NEWS, TASK, read
 
 from benchmarks import FIXTURES, ROOT
-from fairseq_ext.compat.checkpoints import read_checkpoint
 from fairseq_ext.compat.remedies import checkpoint_classes
+from fairseq_ext.loading.checkpoints import read_checkpoint
 from fairseq_ext.text.outputs import atomic_folder
 
 KEPT = ROOT / "outputs" / "benchmarks"

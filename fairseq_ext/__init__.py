@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from fairseq_ext.errors import InputError, ModelError
-from fairseq_ext.garbage import collecting_seldom
+from fairseq_ext.gc_threshold import collecting_seldom
 
 if TYPE_CHECKING:
     from fairseq_ext.translator import Translator

@@ -14,9 +14,9 @@ from fairseq_ext.decoding.flagged import FlaggedContrast
 from fairseq_ext.decoding.options import MethodOptions
 from fairseq_ext.decoding.workers import Results, Workers
 from fairseq_ext.errors import InputError
-from fairseq_ext.evaluation.language_id import load_identifier
 from fairseq_ext.flags import as_flags, flag_name, names_in
-from fairseq_ext.loading import first_pass, load
+from fairseq_ext.judging.language_id import load_identifier
+from fairseq_ext.task_loading import first_pass, load
 from fairseq_ext.text.documents import Cell, copy_line, join_line, split_line, with_code_blocks
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.lines import LONGEST_LINE

@@ -14,8 +14,8 @@ import torch
 from fairseq.logging import progress_bar
 
 from fairseq_ext.cli.main import COMMANDS
-from fairseq_ext.compat.checkpoints import read_checkpoint
 from fairseq_ext.compat.remedies import DUPLICATE_ENCODER_TENSORS
+from fairseq_ext.loading.checkpoints import read_checkpoint
 from fairseq_ext.translation.searcher import Query
 
 

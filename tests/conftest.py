@@ -30,7 +30,7 @@ def downloads():
     from hub_reference import FLAN, SMOLLM, T5
 
     from fairseq_ext import InputError
-    from fairseq_ext.hub.origin import Origin
+    from fairseq_ext.loading.hub.origin import Origin
 
     try:
         for name in (T5, FLAN, SMOLLM):

@@ -9,14 +9,14 @@ import torch
 import torch.nn.functional as F
 
 from fairseq_ext.backends import softmax
-from fairseq_ext.backends.fused.half import HalfLinear, has_half_products
+from fairseq_ext.backends.fused.half import HalfLinear, has_half_matmul
 from fairseq_ext.backends.fused.packing import Packer
 from fairseq_ext.decoding import plausible
 from fairseq_ext.decoding.rule import Logits, Rule, Term
-from fairseq_ext.loading import as_flags, load_task
+from fairseq_ext.task_loading import as_flags, load_task
 
 
-@pytest.mark.skipif(not has_half_products(), reason="torch has no 16-bit weights for this CPU")
+@pytest.mark.skipif(not has_half_matmul(), reason="torch has no 16-bit weights for this CPU")
 @pytest.mark.parametrize(
     ("saved", "scale", "halved"),
     [
@@ -38,7 +38,7 @@ def test_weights_are_halved_only_where_nothing_is_lost(saved, scale, halved):
         torch.testing.assert_close(product(x).double(), expected, rtol=0, atol=2e-4 * scale)
 
 
-@pytest.mark.skipif(not has_half_products(), reason="torch has no 16-bit weights for this CPU")
+@pytest.mark.skipif(not has_half_matmul(), reason="torch has no 16-bit weights for this CPU")
 @pytest.mark.parametrize(("flags", "halved"), [({}, False), ({"batch_size": 1}, True), ({"buffer_size": 2}, True)])
 def test_a_large_matrix_is_halved_only_for_small_batches(toy, flags, halved):
     packer = load_task(as_flags(path=toy.model(), **flags)).packer()

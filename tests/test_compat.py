@@ -12,7 +12,7 @@ from fairseq import checkpoint_utils
 from fairseq.logging.meters import AverageMeter
 from omegaconf import OmegaConf
 
-from fairseq_ext.compat.checkpoints import read_checkpoint
+from fairseq_ext.loading.checkpoints import read_checkpoint
 
 
 def python(code, folder):

@@ -11,11 +11,11 @@ from tiny_hub import ENGLISH, GERMAN
 from toy import TRAINING
 
 from fairseq_ext import InputError, ModelError, Translator
-from fairseq_ext.compat.checkpoints import read_checkpoint
-from fairseq_ext.pipelines.judging import Attempt
+from fairseq_ext.loading.checkpoints import read_checkpoint
+from fairseq_ext.pipelines.validation import SystemOutput
 from fairseq_ext.soft_targets import Store
-from fairseq_ext.tasks.stored_pairs import FURTHEST_MOVE, noised
 from fairseq_ext.text.layouts import Direction
+from fairseq_ext.training.stored_pairs import FURTHEST_MOVE, noised
 
 
 def test_a_student_closes_its_gap(toy, tmp_path):
@@ -84,7 +84,7 @@ def test_monolingual_text_is_labelled_by_sentence(toy, split, lengths, tmp_path)
 def test_a_copy_earns_nothing_in_the_round_trip(tmp_path):
     for name in ("source", "there.txt", "there.back.txt"):
         (tmp_path / name).write_text("Rain\n")
-    assert Attempt(Direction("en", "de"), tmp_path / "source", tmp_path / "there.txt", None).chrf == 0
+    assert SystemOutput(Direction("en", "de"), tmp_path / "source", tmp_path / "there.txt", None).chrf == 0
 
 
 def test_a_model_that_cannot_translate_stops_early(hub, tmp_path):

@@ -7,8 +7,8 @@ import random
 import pytest
 from real_data import CAPTIONS, NEWS, read
 
-from fairseq_ext.evaluation.language_id import OffTargetDetector
-from fairseq_ext.evaluation.oscillation import oscillating, tng
+from fairseq_ext.judging.language_id import OffTargetDetector
+from fairseq_ext.judging.oscillation import oscillating, tng
 
 SOURCE = "Der Zug fährt am Morgen in die Stadt."
 ENGLISH = "The train leaves for the city in the morning."

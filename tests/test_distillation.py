@@ -15,9 +15,9 @@ from tiny_hub import ENGLISH, GERMAN
 from toy import ARCHITECTURES
 
 from fairseq_ext import InputError
-from fairseq_ext.compat.checkpoints import read_checkpoint
-from fairseq_ext.criterions import projection
+from fairseq_ext.loading.checkpoints import read_checkpoint
 from fairseq_ext.soft_targets import Store
+from fairseq_ext.training import projection
 
 COMMON = "--optimizer adam --lr 0.01 --adam-eps 0.01 --num-workers 0 --log-format json --log-interval 1"
 DISTIL = "--criterion topk_distillation --label-smoothing 0.1 --distill-tail bucket"

@@ -7,8 +7,8 @@ import pytest
 import sentencex
 from spanned_text import lost_spans, with_spans
 
-from fairseq_ext.evaluation.faults import fault_of, flags_of, risk_of
-from fairseq_ext.evaluation.language_id import OffTargetDetector
+from fairseq_ext.judging.faults import fault_of, flags_of, risk_of
+from fairseq_ext.judging.language_id import OffTargetDetector
 from fairseq_ext.text.answers import translation_in
 from fairseq_ext.text.documents import LONGEST_CODE_BLOCK, join_line, sentences_of, split_line, with_code_blocks
 from fairseq_ext.text.sentences import join_sentences, split_to_fit

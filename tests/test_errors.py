@@ -14,7 +14,7 @@ from commands import ext, generate, interactive, run
 from toy import ARCHITECTURES, TRAINING
 
 from fairseq_ext import InputError, ModelError, Translator, libraries
-from fairseq_ext.compat.checkpoints import read_checkpoint
+from fairseq_ext.loading.checkpoints import read_checkpoint
 from fairseq_ext.text.outputs import atomic_folder
 
 
@@ -206,9 +206,9 @@ def test_messages_name_what_the_user_gave(toy, hub, tmp_path):
 @pytest.mark.parametrize("version", ["4.57.1", "5.3.0", "6.0.0"])
 def test_another_transformers_is_refused(version, monkeypatch):
     monkeypatch.setattr(libraries, "_version", lambda name: version if name == "transformers" else "1.0")
-    monkeypatch.delitem(sys.modules, "fairseq_ext.hub", raising=False)
+    monkeypatch.delitem(sys.modules, "fairseq_ext.loading.hub", raising=False)
     with pytest.raises(InputError, match=f"transformers is at {version}.*pip install 'transformers>=5.27,<6'"):
-        importlib.import_module("fairseq_ext.hub")
+        importlib.import_module("fairseq_ext.loading.hub")
 
 
 def test_the_versions_that_are_checked_are_the_declared_ones():

@@ -28,12 +28,12 @@ STORE = Path(__file__).parent / "formats" / "store-1"
 SCORE = "score --src text.en --hyp text.en --ref text.de -t de"
 # Each command, and a function that it calls when its outputs are begun.
 COMMANDS = {
-    "prepare": ("prepare -s en -t de --train text -o folder", "fairseq_ext.preparation.binarise"),
+    "prepare": ("prepare -s en -t de --train text -o folder", "fairseq_ext.pipelines.preparation.binarise"),
     "translate": ("translate --path {model} -i text.en -o file", "fairseq_ext.translator.Translator.finish"),
     "score": (f"{SCORE} --html file --hard-subset folder", "fairseq_ext.cli.score.format_page"),
     "tune": ("tune --path {model} --src text.en --ref text.de --budget 0.01", "fairseq_ext.pipelines.tuning.score"),
-    "show": (f"show {STORE}", "fairseq_ext.soft_targets.Store.verify"),
-    "filter": ("filter {store} --path {model} -o folder", "fairseq_ext.soft_targets.writer.StoreWriter.add"),
+    "show": (f"show {STORE}", "fairseq_ext.data.soft_targets.Store.verify"),
+    "filter": ("filter {store} --path {model} -o folder", "fairseq_ext.data.soft_targets.writer.StoreWriter.add"),
     "import": ("import {hub} -o folder", "torch.save"),
     "export": ("export {imported} -o folder", "pathlib.Path.replace"),
 }
@@ -166,7 +166,7 @@ def test_standard_output_on_a_full_disk(monkeypatch):
     assert (result.returncode, result.stderr) == (1, "fairseq-ext: error: [Errno 28] No space left on device\n")
 
 
-ADD = "fairseq_ext.soft_targets.writer.StoreWriter.add"
+ADD = "fairseq_ext.data.soft_targets.writer.StoreWriter.add"
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from hub_cache import go_offline, put_in_cache
 from runs import perform, report_of
 
 from fairseq_ext import InputError, Translator
-from fairseq_ext.compat.checkpoints import read_checkpoint
-from fairseq_ext.hub.dictionary import HubDictionary
+from fairseq_ext.loading.checkpoints import read_checkpoint
+from fairseq_ext.loading.hub.dictionary import HubDictionary
 
 CHECKPOINT, HUB = (Path(__file__).parent / "formats" / name for name in ("checkpoint-1", "hub-1"))
 

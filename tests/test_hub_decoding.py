@@ -16,9 +16,9 @@ from tiny_hub import CAUSAL, ENGLISH, GENERAL, GERMAN, SEQ2SEQ
 from fairseq_ext import InputError, Translator
 from fairseq_ext.backends.fused import backend, from_hub
 from fairseq_ext.decoding.decoder import Batch
-from fairseq_ext.hub.networks import Networks
-from fairseq_ext.hub.origin import Origin
-from fairseq_ext.hub.recipe import Recipe
+from fairseq_ext.loading.hub.networks import Networks
+from fairseq_ext.loading.hub.origin import Origin
+from fairseq_ext.loading.hub.recipe import Recipe
 
 NAMES = {"en": "English", "de": "German", "fr": "French"}
 CODES = {"nllb": {"en": "eng_Latn", "de": "deu_Latn", "fr": "fra_Latn"}}

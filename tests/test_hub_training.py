@@ -11,7 +11,7 @@ from test_hub_decoding import reference_input, reference_probabilities
 from tiny_hub import CAUSAL, ENGLISH, GERMAN
 
 from fairseq_ext import InputError, Translator
-from fairseq_ext.compat.checkpoints import read_checkpoint
+from fairseq_ext.loading.checkpoints import read_checkpoint
 
 TASK = "--user-dir fairseq_ext --task ext_hub -s en -t de"
 TRAINING = "--arch ext_hub --optimizer adam --lr 0.01 --batch-size 4 --num-workers 0 --no-epoch-checkpoints"
@@ -97,7 +97,7 @@ def test_adapters_share_their_base(hub, train):
     paths = [train("llama", f"--max-update 1 --lora-rank 2 --seed {seed}", str(seed))[0] for seed in (1, 2)]
     first, second = (member.backend for member in Translator(paths, "en", "de").workers.decoder.cast.members)
     assert first.output is second.output
-    assert first.decoder.embedding.words.data_ptr() == second.decoder.embedding.words.data_ptr()
+    assert first.decoder.embedding.table.data_ptr() == second.decoder.embedding.table.data_ptr()
     one, other = (each.decoder.layers[0].feed_forward.contract for each in (first, second))
     assert one.base is other.base and not torch.equal(one.up, other.up)
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
 
-from fairseq_ext.criterions import loss
-from fairseq_ext.criterions.loss import Labels, LossOptions, distillation_loss
+from fairseq_ext.training import loss
+from fairseq_ext.training.loss import Labels, LossOptions, distillation_loss
 
 
 def dense_loss(logits, labels, options):

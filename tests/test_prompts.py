@@ -10,7 +10,7 @@ from commands import ext
 from tiny_hub import CHAT
 
 from fairseq_ext import Translator
-from fairseq_ext.compat.checkpoints import read_checkpoint
+from fairseq_ext.loading.checkpoints import read_checkpoint
 
 REQUEST = "<s><|turn|>user\nTranslate this English text into German. Answer with the translation alone.\n\nEnglish: x"
 ASKED = f"{REQUEST}<|done|>\n<|turn|>assistant\n"

@@ -14,7 +14,7 @@ from tiny_hub import ENGLISH, GERMAN
 from toy import TRAINING
 
 from fairseq_ext import InputError, Translator
-from fairseq_ext.compat.checkpoints import read_checkpoint
+from fairseq_ext.loading.checkpoints import read_checkpoint
 from fairseq_ext.translation.searcher import Query
 
 WITH_CODES = (

@@ -16,10 +16,10 @@ from tiny_hub import ENGLISH, GERMAN
 from toy import sentences, transformer, write
 
 from fairseq_ext import InputError, Translator
-from fairseq_ext.compat.checkpoints import read_checkpoint
 from fairseq_ext.errors import JobError
 from fairseq_ext.evaluation.counts import sentence_counts
 from fairseq_ext.evaluation.significance import paired_p_value
+from fairseq_ext.loading.checkpoints import read_checkpoint
 from fairseq_ext.pipelines.settings import SelfTrainSettings, read_settings
 from fairseq_ext.soft_targets import Store
 

@@ -9,8 +9,8 @@ from commands import assert_same, best, generate, interactive
 from fairseq import checkpoint_utils
 from fairseq.sequence_generator import SequenceGenerator
 
-from fairseq_ext.compat.checkpoints import read_checkpoint
-from fairseq_ext.loading import load_task
+from fairseq_ext.loading.checkpoints import read_checkpoint
+from fairseq_ext.task_loading import load_task
 
 SHORT = "--max-len-b 14"
 

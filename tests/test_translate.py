@@ -21,7 +21,7 @@ from tiny_hub import ENGLISH, GERMAN
 from toy import ARCHITECTURES, TRAINING
 
 from fairseq_ext import InputError, Translator
-from fairseq_ext.compat.checkpoints import read_checkpoint
+from fairseq_ext.loading.checkpoints import read_checkpoint
 from fairseq_ext.text.lines import read_raw_lines
 
 COMMAND = Path(sys.executable).with_name("fairseq-ext")

@@ -22,8 +22,8 @@ class _Prompts(NamedTuple):
 
 
 class HubBackend:
-    def __init__(self, network: Any, words: int, limits: tuple[int, int]) -> None:
-        self.network, self.words, self.device = network, words, network.device
+    def __init__(self, network: Any, vocab_size: int, limits: tuple[int, int]) -> None:
+        self.network, self.vocab_size, self.device = network, vocab_size, network.device
         self.max_source_length, self.max_target_length = limits
         self.layers = DecoderLayers(network.get_decoder())
         self.prefix = SharedPrefix(self._read_prefix)
@@ -109,7 +109,7 @@ class HubSession:
         with self.backend.layers.weakened(self.weakening):
             output = network(**inputs)
         self.cache = output.cache
-        return output.logits[:, -wanted:, : self.backend.words].contiguous()
+        return output.logits[:, -wanted:, : self.backend.vocab_size].contiguous()
 
     def _reorder(self, order: Tensor) -> None:
         self.cache.reorder_cache(order)

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from fairseq_ext.hub.exchange import export_model
+from fairseq_ext.loading.hub.exchange import export_model
 
 
 def main(arguments: Sequence[str]) -> None:

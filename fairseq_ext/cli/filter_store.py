@@ -3,9 +3,9 @@
 import argparse
 from collections.abc import Sequence
 
-from fairseq_ext.loading import load_task
+from fairseq_ext.data.soft_targets import Store
 from fairseq_ext.pipelines.filtering import filter_store, listed
-from fairseq_ext.soft_targets import Store
+from fairseq_ext.task_loading import load_task
 
 USAGE = "fairseq-ext filter STORE -o FOLDER --path MODEL [--data FOLDER]"
 

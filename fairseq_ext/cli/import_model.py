@@ -8,7 +8,7 @@ from functools import partial
 from fairseq.dataclass import FairseqDataclass
 from fairseq.dataclass.utils import gen_parser_from_dataclass
 
-from fairseq_ext.hub.exchange import import_model
+from fairseq_ext.loading.hub.exchange import import_model
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.prompts import PromptOptions
 

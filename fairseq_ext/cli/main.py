@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from fairseq_ext.errors import ExtError, as_users_name_it
-from fairseq_ext.garbage import collect_seldom
+from fairseq_ext.gc_threshold import collect_seldom
 from fairseq_ext.libraries import VERSIONS, requirement
 
 # Each has a module here with `main(arguments)`. It is imported only when it runs, since most import torch.

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.preparation import Corpus, Vocabulary, prepare
+from fairseq_ext.pipelines.preparation import RawData, Vocabulary, prepare
 from fairseq_ext.text.layouts import read_directions
 
 
@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> None:
     pairs = read_directions(flags.lang_pairs or f"{flags.source_lang}-{flags.target_lang}")
     parallel = {split: getattr(flags, split) for split in ("train", "valid", "test") if getattr(flags, split)}
     prepare(
-        Corpus(pairs, parallel, flags.mono),
+        RawData(pairs, parallel, flags.mono),
         Vocabulary(flags.vocab_size, flags.sentencepiece_model, flags.dict, flags.hub_model),
         flags.output,
     )

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from fairseq_ext.data.soft_targets import Store
 from fairseq_ext.errors import InputError
-from fairseq_ext.soft_targets import Store
 
 
 def main(arguments: Sequence[str]) -> None:

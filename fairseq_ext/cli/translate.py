@@ -14,8 +14,8 @@ from typing import IO, TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.evaluation.language_id import load_identifier
 from fairseq_ext.flags import as_flags, flag_name
+from fairseq_ext.judging.language_id import load_identifier
 from fairseq_ext.text.lines import columns_in, decode_lines, read_raw_lines
 from fairseq_ext.text.outputs import atomic_text, refuse_overwriting
 from fairseq_ext.text.prompts import PromptOptions

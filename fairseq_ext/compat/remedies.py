@@ -73,13 +73,13 @@ def _allow_checkpoint_classes() -> None:
 
     @functools.wraps(load)
     def load_checkpoint_to_cpu(path: str, *args: Any, **kwargs: Any) -> Any:
-        quick = sys.modules.get(f"{PLUGIN}.compat.quick_loading")
+        quick = sys.modules.get(f"{PLUGIN}.loading.fairseq.quick_loading")
         try:
             with checkpoint_classes(), quick.mapping(path) if quick else contextlib.nullcontext():
                 return load(path, *args, **kwargs)
         except pickle.UnpicklingError:
             # torch's message advises turning the check off. Where the plugin is in use, it raises its own.
-            if ours := sys.modules.get(f"{PLUGIN}.compat.checkpoints"):
+            if ours := sys.modules.get(f"{PLUGIN}.loading.checkpoints"):
                 ours.read_checkpoint(path)
             raise
 

@@ -13,13 +13,13 @@ from fairseq.criterions.label_smoothed_cross_entropy import (
 from fairseq.logging import metrics
 from torch import Tensor
 
-from fairseq_ext.criterions.loss import Labels, LossOptions, distillation_loss
-from fairseq_ext.criterions.projection import Projection
-from fairseq_ext.criterions.teacher import LiveTeacher
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import check_range, flag
 from fairseq_ext.tasks.base import ExtTask
-from fairseq_ext.tasks.stored_pairs import Reading, StoredPairs
+from fairseq_ext.training.loss import Labels, LossOptions, distillation_loss
+from fairseq_ext.training.projection import Projection
+from fairseq_ext.training.stored_pairs import Reading, StoredPairs
+from fairseq_ext.training.teacher import LiveTeacher
 
 
 @dataclass

@@ -18,7 +18,7 @@ from fairseq_ext.decoding.rule import Rule
 from fairseq_ext.decoding.search import Limits, Search, SpecialTokens
 from fairseq_ext.decoding.sources import SourcePool
 from fairseq_ext.decoding.strategies import BeamStrategy, choose_strategy
-from fairseq_ext.decoding.views import Cast, Encodings, Request, Views
+from fairseq_ext.decoding.views import Encodings, ModelSet, Request, Views
 from fairseq_ext.errors import InputError
 from fairseq_ext.text.layouts import Direction, Layout, Tokens, leading_tags
 
@@ -75,7 +75,7 @@ class Batch(NamedTuple):
         return [self.select(rows.tolist()) for rows in np.array_split(np.arange(count), -(-count // most))]
 
 
-def assemble_cast(loaded: Cast, method: MethodOptions) -> Cast:
+def active_models(loaded: ModelSet, method: MethodOptions) -> ModelSet:
     """The models that a method uses, with its weights, out of those that are loaded."""
     weights = method.member_weights(len(loaded.members))
     members = [replace(member, weight=w) for member, w in zip(loaded.members, weights, strict=True) if w]
@@ -84,7 +84,7 @@ def assemble_cast(loaded: Cast, method: MethodOptions) -> Cast:
         for member in members:
             member.backend.check_weakening(weakening)
         amateurs = [replace(member, weakening=weakening) for member in members]
-    return Cast(members, amateurs, loaded.language_models)
+    return ModelSet(members, amateurs, loaded.language_models)
 
 
 def wrong_languages(method: MethodOptions, layout: Layout, direction: Direction) -> list[str]:
@@ -117,7 +117,7 @@ def _even_pieces(lengths: Sequence[int], most: int) -> list[list[int]]:
 
 @dataclass
 class Decoder:
-    loaded: Cast
+    loaded: ModelSet
     method: MethodOptions
     options: SearchOptions
     special: SpecialTokens
@@ -130,7 +130,7 @@ class Decoder:
     sampling_seed: int | None = None  # with it, a sentence's samples depend on its id alone, and not on its batch
 
     def __post_init__(self) -> None:
-        self.cast = assemble_cast(self.loaded, self.method)
+        self.cast = active_models(self.loaded, self.method)
         self.layout = self.cast.members[0].layout
         self._wrong_languages: dict[Direction, list[str]] = {}
 

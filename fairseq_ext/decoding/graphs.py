@@ -139,7 +139,7 @@ class Graphs:
             if id(session.decoder) not in self._shapes:
                 kind = shape_of(session.decoder)
                 self._shapes[id(session.decoder)] = self._kinds.setdefault(kind, len(self._kinds))
-            alike[self._shapes[id(session.decoder)], rows.views, rows.model.weakening, session.own.used].append(rows)
+            alike[self._shapes[id(session.decoder)], rows.views, rows.model.weakening, session.cache.used].append(rows)
         return list(alike.values())
 
     def _graph(self, views: Views, groups: Sequence[Group], scoring: Scoring, size: tuple[int, int]) -> _Graph:

@@ -9,7 +9,7 @@ from fairseq_ext.backends import softmax
 SPARSE = 32  # picking pays if it keeps one word in so many
 
 
-class Words:
+class AllTokens:
     """All of them, in tensors (B, W, V)."""
 
     def pick(self, values: Tensor) -> Tensor:
@@ -24,7 +24,7 @@ class Words:
         return values
 
 
-class FewWords(Words):
+class FewTokens(AllTokens):
     def __init__(self, places: np.ndarray, shape: torch.Size) -> None:
         self.index, self.shape = tuple(map(torch.from_numpy, np.unravel_index(places, shape))), shape
 
@@ -39,14 +39,14 @@ class FewWords(Words):
         return values.new_full(self.shape, others).index_put_(self.index, values)
 
 
-ALL = Words()
+ALL = AllTokens()
 
 
-def at_least(probabilities: Tensor, least: Tensor) -> Words:
-    """Words that include those which reach their hypothesis's `least`."""
+def at_least(probabilities: Tensor, least: Tensor) -> AllTokens:
+    """AllTokens that include those which reach their hypothesis's `least`."""
     if not probabilities.is_cpu:
         return ALL
     reaching = probabilities.numpy() >= least.numpy()  # NumPy's masks are ten times as fast as torch's
     if not least.isfinite().all() or np.count_nonzero(reaching) * SPARSE > reaching.size:
         return ALL
-    return FewWords(np.flatnonzero(reaching), probabilities.shape)
+    return FewTokens(np.flatnonzero(reaching), probabilities.shape)

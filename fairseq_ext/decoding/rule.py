@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.backends import softmax
-from fairseq_ext.decoding.plausible import ALL, Words, at_least
+from fairseq_ext.decoding.plausible import ALL, AllTokens, at_least
 from fairseq_ext.decoding.scores import Scores, log_or_impossible
 
 LEAST_LOGARITHM = -1e4  # stands for log 0 where a score must stay finite
@@ -86,7 +86,7 @@ class Rule:
         tempered = [logits if self.temperature == 1 else self._temper(logits) for logits, _ in terms]
         return softmax.mixture(tempered, [weight / total for _, weight in terms])
 
-    def _mix_logarithms(self, terms: Sequence[Term], words: Words = ALL) -> Tensor:
+    def _mix_logarithms(self, terms: Sequence[Term], words: AllTokens = ALL) -> Tensor:
         """The mixture for the true input, as logarithms that do not underflow. -> (B, W, V)."""
         terms = [Term(logits[:, 0], weight) for logits, weight in terms]
         if len(terms) == 1 or not self.average_probabilities:

@@ -30,7 +30,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Cast:
+class ModelSet:
     """The models, by their part in the rule."""
 
     members: Sequence[Model]
@@ -94,7 +94,7 @@ class Views:
 
     def __init__(
         self,
-        cast: Cast,
+        cast: ModelSet,
         requests: Sequence[Sequence[Request]],
         encodings: Encodings,
         targets: Sequence[Tokens] | None = None,

@@ -1,1 +1,1 @@
-"""Metrics, detectors of hallucinations, and their reports. Nothing here imports torch or fairseq."""
+"""Metrics and their reports. Nothing here imports torch or fairseq."""

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fairseq_ext.evaluation.language_id import KINDS
 from fairseq_ext.evaluation.metrics import Measure
+from fairseq_ext.judging.language_id import KINDS
 
 METRIC_NAMES = {"chrf": "chrF2", "bleu": "BLEU", "spbleu": "spBLEU", "comet": "COMET"}
 

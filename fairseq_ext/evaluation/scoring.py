@@ -15,10 +15,10 @@ from fairseq_ext.errors import InputError, JobError
 from fairseq_ext.evaluation.comet import measure_comet, require_comet
 from fairseq_ext.evaluation.corpus import Corpus, Text
 from fairseq_ext.evaluation.counts import counts_of_systems, score_of
-from fairseq_ext.evaluation.language_id import OffTargetDetector
 from fairseq_ext.evaluation.metrics import Metrics
-from fairseq_ext.evaluation.oscillation import oscillating, tng
 from fairseq_ext.evaluation.results import Result
+from fairseq_ext.judging.language_id import OffTargetDetector
+from fairseq_ext.judging.oscillation import oscillating, tng
 from fairseq_ext.text.lines import plain_line
 
 logger = logging.getLogger(__name__)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from fairseq_ext.evaluation.language_id import KINDS
 from fairseq_ext.evaluation.results import METRIC_NAMES, Result
+from fairseq_ext.judging.language_id import KINDS
 
 
 def format_table(results: Sequence[Result]) -> str:

@@ -4,8 +4,8 @@ from typing import Any
 
 from fairseq.models import ARCH_MODEL_REGISTRY, MODEL_REGISTRY, BaseFairseqModel
 
-from fairseq_ext.compat.checkpoints import Checkpoint
 from fairseq_ext.errors import InputError
+from fairseq_ext.loading.checkpoints import Checkpoint
 
 # IndicTrans2 registers these for fairseq's own transformer. They only set sizes, which a checkpoint records.
 TRANSFORMER_SIZES = tuple(

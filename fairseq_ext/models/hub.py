@@ -15,7 +15,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.text.layouts import Direction, Layout, ModelInput, strip
 
 if TYPE_CHECKING:
-    from fairseq_ext.hub.recipe import Recipe
+    from fairseq_ext.loading.hub.recipe import Recipe
 
 
 @register_model("ext_hub", dataclass=FairseqDataclass)
@@ -33,7 +33,7 @@ class HubModel(BaseFairseqModel):
     ) -> None:
         super().__init__()
         self.network, self.recipe, self.layouts, self.direction = network, recipe, layouts, direction
-        self.pad, self.eos, self.words = dictionary.pad(), dictionary.eos(), len(dictionary)
+        self.pad, self.eos, self.vocab_size = dictionary.pad(), dictionary.eos(), len(dictionary)
         self.limits = limits
         # Padding then stands between a prefix and the rest, which a window or a recurrent state would notice.
         self.shares_prefix = has_whole_attention(network.config)
@@ -54,7 +54,7 @@ class HubModel(BaseFairseqModel):
         inputs = [self.layouts(each).frame(row, each) for row, each in zip(rows, asked, strict=True)]
         run = self._run_with_encoder if self.network.config.is_encoder_decoder else self._run_prompted
         logits = run(inputs, prev_output_tokens[:, 1:])
-        return logits[:, -prev_output_tokens.size(1) :, : self.words], {}
+        return logits[:, -prev_output_tokens.size(1) :, : self.vocab_size], {}
 
     def get_normalized_probs(self, net_output: Any, log_probs: bool, sample: Any = None) -> Tensor:
         return (torch.log_softmax if log_probs else torch.softmax)(net_output[0], -1, dtype=torch.float32)

@@ -10,9 +10,9 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.models import BaseFairseqModel, register_model
 
-from fairseq_ext.compat.checkpoints import inspect_checkpoint
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import flag
+from fairseq_ext.loading.checkpoints import inspect_checkpoint
 
 ARCHITECTURE = "ext_inherit"
 

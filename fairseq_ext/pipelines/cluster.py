@@ -51,7 +51,7 @@ class Cluster:
             while waiting or running:
                 for slot in sorted({*range(len(slots))} - {*running})[: len(waiting)]:
                     job = waiting.pop(0)
-                    job.complaint.unlink(missing_ok=True)
+                    job.error_file.unlink(missing_ok=True)
                     running[slot] = job, self._submit(job, slots[slot])
                 time.sleep(POLL_SECONDS[self.settings.cluster])
                 has_ended = self._ended()
@@ -133,5 +133,5 @@ def _check_outcome(job: Job, handle: Any, patience: float) -> None:
         time.sleep(1)
     if not job.marker.exists():
         killed = "it was killed or cancelled. If memory ran out, lower jobs.parallel or train.max_tokens"
-        reason = job.complaint.read_text("utf-8") if job.complaint.exists() else killed
+        reason = job.error_file.read_text("utf-8") if job.error_file.exists() else killed
         raise JobError(f"{job.marker.parents[1].name} failed: {reason}\nIts log is {handle.paths.stdout}")

@@ -20,10 +20,10 @@ class Cycle(Procedure[CycleSettings]):
 
     def perform(self) -> None:
         models = self.begin(self.starts)
-        self.begin_judging(models[:1])
+        self.begin_validating(models[:1])
         loop = replace(self.main_loop(models, lambda learner, current: current[:1]), title="cycle")
         # A model gained more from its own translations than from its own doubts.
-        loop.courses = {**loop.courses, "model": replace(loop.courses["model"], soft=False)}
+        loop.plans = {**loop.plans, "model": replace(loop.plans["model"], soft=False)}
         loop.on_round = lambda: self.report.add_round(loop)
         loop.run(models)
         self.report.note_stop(loop)

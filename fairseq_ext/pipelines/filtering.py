@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from fairseq_ext.data.soft_targets import Store
+from fairseq_ext.data.soft_targets.layout import SKIPPED
+from fairseq_ext.data.soft_targets.writer import StoreWriter
 from fairseq_ext.errors import ModelError
-from fairseq_ext.evaluation.faults import fault_of
-from fairseq_ext.evaluation.language_id import OffTargetDetector
-from fairseq_ext.soft_targets import Store
-from fairseq_ext.soft_targets.layout import SKIPPED
-from fairseq_ext.soft_targets.writer import StoreWriter
+from fairseq_ext.judging.faults import fault_of
+from fairseq_ext.judging.language_id import OffTargetDetector
 from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.text.outputs import atomic_folder
 

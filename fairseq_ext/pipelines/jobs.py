@@ -14,24 +14,24 @@ from submitit.helpers import Checkpointable
 from fairseq_ext.cli.main import run_command
 from fairseq_ext.errors import ExtError
 
-Words = Sequence[str]
+Arguments = Sequence[str]
 
 
 @dataclass
 class Job(Checkpointable):  # SLURM requeues it after a preemption or a time-out
-    commands: Sequence[Words]
+    commands: Sequence[Arguments]
     marker: Path  # exists once the job is done
     is_done: Callable[[], bool] = lambda: False  # the commands finished, but the job was killed before its marker
     tidy: Callable[[], object] = lambda: None
 
     @property
-    def complaint(self) -> Path:
+    def error_file(self) -> Path:
         """Says why the job failed."""
         return self.marker.with_suffix(".error")
 
     @property
     def has_outcome(self) -> bool:
-        return self.marker.exists() or self.complaint.exists()
+        return self.marker.exists() or self.error_file.exists()
 
     def __call__(self) -> None:
         # A job outlives a run that is killed. Its successor waits here, and then has nothing to do.
@@ -42,7 +42,7 @@ class Job(Checkpointable):  # SLURM requeues it after a preemption or a time-out
                 self._work()
             except Exception as error:
                 traceback.print_exc()
-                self.complaint.write_text(str(error) if isinstance(error, ExtError) else repr(error), "utf-8")
+                self.error_file.write_text(str(error) if isinstance(error, ExtError) else repr(error), "utf-8")
             else:
                 self.marker.touch()
 
@@ -52,7 +52,7 @@ class Job(Checkpointable):  # SLURM requeues it after a preemption or a time-out
         self.tidy()
 
 
-def execute(command: Words) -> None:
+def execute(command: Arguments) -> None:
     """As the shell would, but without starting Python and importing torch again."""
     program, *flags = command
     if program == "fairseq-ext":

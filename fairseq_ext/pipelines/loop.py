@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean
 
-from fairseq_ext.pipelines.families import Model
-from fairseq_ext.pipelines.judging import Attempts, Judge, System, check_able
-from fairseq_ext.pipelines.steps import Course, Steps, title_of
+from fairseq_ext.pipelines.model_flags import RunModel
+from fairseq_ext.pipelines.steps import Steps, TrainingPlan, title_of
+from fairseq_ext.pipelines.validation import Outputs, System, Validator, check_able
 from fairseq_ext.text.layouts import Direction
 
 logger = logging.getLogger(__name__)
@@ -17,29 +17,29 @@ logger = logging.getLogger(__name__)
 @dataclass
 class Round:
     number: int
-    trained: list[Model]  # in round 0, the starting models
-    current: list[Model]  # what the next round goes on from
+    trained: list[RunModel]  # in round 0, the starting models
+    current: list[RunModel]  # what the next round goes on from
     stores: list[Path] = field(default_factory=list)
 
 
 @dataclass
 class Loop:
     steps: Steps
-    judge: Judge
-    teachers_of: Callable[[Model, Sequence[Model]], System]  # from a learner, and all current models
-    courses: Mapping[str, Course]  # by name
+    validator: Validator
+    teachers_of: Callable[[RunModel, Sequence[RunModel]], System]  # from a learner, and all current models
+    plans: Mapping[str, TrainingPlan]  # by name
     rounds: int
     patience: int | None
     promote_worse: bool
     title: str = "round"
     checks_teachers: bool = True
-    rivals: Sequence[Model] = ()  # they do not learn, and may be chosen
+    rivals: Sequence[RunModel] = ()  # they do not learn, and may be chosen
     on_round: Callable[[], object] = lambda: None
     history: list[Round] = field(default_factory=list)
-    attempts: dict[Model, Attempts] = field(default_factory=dict)
+    outputs: dict[RunModel, Outputs] = field(default_factory=dict)
     stopped_early: bool = False
 
-    def run(self, start: Sequence[Model]) -> None:
+    def run(self, start: Sequence[RunModel]) -> None:
         self._evaluate(0, [*self.rivals, *start])
         self._check_teachers(start)
         self.history.append(Round(0, list(start), list(start)))
@@ -58,25 +58,27 @@ class Loop:
             self.history.append(Round(number, trained, promoted, used))
             self.on_round()
 
-    def score(self, model: Model, direction: Direction | None = None) -> float:
+    def score(self, model: RunModel, direction: Direction | None = None) -> float:
         """On validation data. Without a direction, the mean of all."""
         if self.steps.run.planning:
             return model.round  # as if every round gained
-        return mean(each.chrf for own, each in self.attempts[model].items() if direction in (None, own))
+        return mean(each.chrf for own, each in self.outputs[model].items() if direction in (None, own))
 
-    def best(self, direction: Direction | None = None, *, name: str | None = None, rounds: int | None = None) -> Model:
+    def best(
+        self, direction: Direction | None = None, *, name: str | None = None, rounds: int | None = None
+    ) -> RunModel:
         """Of the first rounds, or all. The earliest wins a tie, so no model is chosen that is worse than the start."""
         models = [*self.rivals, *(model for each in self.history[:rounds] for model in each.trained)]
         return max(
             (model for model in models if name in (None, model.name)), key=lambda model: self.score(model, direction)
         )
 
-    def _label(self, number: int, current: Sequence[Model]) -> list[dict[Direction, Path]]:
+    def _label(self, number: int, current: Sequence[RunModel]) -> list[dict[Direction, Path]]:
         """Each learner's stores. Learners with the same teachers get the same stages, which run once."""
         steps, settings = self.steps, self.steps.settings
         teachers = [self.teachers_of(model, current) for model in current]
         stages = [
-            {each: steps.label(own, each, number) for each in settings.to_label(self.courses[model.name].directions)}
+            {each: steps.label(own, each, number) for each in settings.to_label(self.plans[model.name].directions)}
             for model, own in zip(current, teachers, strict=True)
         ]
         steps.run.finish(f"{self.title} {number}, label", [stage for own in stages for stage in own.values()])
@@ -88,35 +90,36 @@ class Loop:
             steps.run.finish(f"{self.title} {number}, filter", [stage for own in stages for stage in own.values()])
         return [{each: stage.folder / "store" for each, stage in own.items()} for own in stages]
 
-    def _train(self, number: int, current: Sequence[Model], stores: Sequence[Mapping[Direction, Path]]) -> list[Model]:
-        courses = [self.courses[model.name] for model in current]
+    def _train(
+        self, number: int, current: Sequence[RunModel], stores: Sequence[Mapping[Direction, Path]]
+    ) -> list[RunModel]:
+        plans = [self.plans[model.name] for model in current]
         planned = [
-            self.steps.distil(model, course, own, number)
-            for model, course, own in zip(current, courses, stores, strict=True)
+            self.steps.distil(model, plan, own, number) for model, plan, own in zip(current, plans, stores, strict=True)
         ]
         self.steps.run.finish(f"{self.title} {number}, train", [stage for stage, _ in planned])
         return [model for _, model in planned]
 
-    def _evaluate(self, number: int, models: Sequence[Model]) -> None:
+    def _evaluate(self, number: int, models: Sequence[RunModel]) -> None:
         title, directions = f"{self.title} {number}", self.steps.settings.directions
-        found = self.judge.attempts(f"{title}, evaluate", [[model] for model in models], directions)
-        self.attempts.update(zip(models, found, strict=True))
+        found = self.validator.outputs(f"{title}, evaluate", [[model] for model in models], directions)
+        self.outputs.update(zip(models, found, strict=True))
         for model in () if self.steps.run.planning else models:
             scores = ", ".join(f"{'-'.join(each)} {self.score(model, each):.2f}" for each in directions)
             logger.info("%s, %s: %s", title, model.name, scores)
 
-    def _check_teachers(self, start: Sequence[Model]) -> None:
+    def _check_teachers(self, start: Sequence[RunModel]) -> None:
         settings = self.steps.settings
         labelled = settings.to_label(settings.directions)
         directions = list(dict.fromkeys([*settings.directions, *labelled]))  # mostly a stage that is needed anyway
         if not (settings.evaluate.least_chrf and self.checks_teachers):
             return
         for teachers in dict.fromkeys(tuple(self.teachers_of(model, start)) for model in start):
-            (attempts,) = self.judge.attempts(f"{self.title} 0, evaluate the teacher", [teachers], directions)
+            (outputs,) = self.validator.outputs(f"{self.title} 0, evaluate the teacher", [teachers], directions)
             for each in () if self.steps.run.planning else labelled:
-                check_able(title_of(teachers).removesuffix("-r0"), attempts[each], settings.evaluate.least_chrf)
+                check_able(title_of(teachers).removesuffix("-r0"), outputs[each], settings.evaluate.least_chrf)
 
-    def _promoted(self, old: Model, new: Model) -> Model:
+    def _promoted(self, old: RunModel, new: RunModel) -> RunModel:
         return new if self.promote_worse or self.score(new) >= self.score(old) else old
 
     def _on_plateau(self) -> bool:
@@ -125,6 +128,6 @@ class Loop:
             return False
         earlier = len(self.history) - self.patience
         gains = (
-            self.score(self.best(name=name)) - self.score(self.best(name=name, rounds=earlier)) for name in self.courses
+            self.score(self.best(name=name)) - self.score(self.best(name=name, rounds=earlier)) for name in self.plans
         )
         return max(gains) < self.steps.settings.least_gain

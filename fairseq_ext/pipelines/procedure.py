@@ -9,15 +9,15 @@ from typing import Generic
 from fairseq import options
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.loading import load_task, parse
 from fairseq_ext.pipelines import texts
-from fairseq_ext.pipelines.families import Model
-from fairseq_ext.pipelines.judging import Judge, System
 from fairseq_ext.pipelines.loop import Loop
+from fairseq_ext.pipelines.model_flags import RunModel
 from fairseq_ext.pipelines.report import Report
-from fairseq_ext.pipelines.settings import Kind, words
+from fairseq_ext.pipelines.settings import Kind, split_flags
 from fairseq_ext.pipelines.stages import Run
-from fairseq_ext.pipelines.steps import Course, Start, Steps
+from fairseq_ext.pipelines.steps import Start, Steps, TrainingPlan
+from fairseq_ext.pipelines.validation import System, Validator
+from fairseq_ext.task_loading import load_task, parse
 
 PARSERS = {"fairseq-generate": options.get_generation_parser, "fairseq-train": options.get_training_parser}
 
@@ -25,7 +25,7 @@ PARSERS = {"fairseq-generate": options.get_generation_parser, "fairseq-train": o
 class Procedure(Generic[Kind]):
     command: str
     steps: Steps
-    judge: Judge
+    validator: Validator
     report: Report
 
     def __init__(self, settings: Kind) -> None:
@@ -34,9 +34,8 @@ class Procedure(Generic[Kind]):
         for prefix in filter(None, (settings.parallel, settings.valid, settings.test)):
             texts.check_parallel(prefix, settings.pair)
         labelled = settings.to_label(settings.directions)
-        texts.check_monolingual(
-            settings, [each.source for each in (*labelled, *settings.directions * (not settings.valid))]
-        )
+        round_trip = [] if settings.valid else settings.directions
+        texts.check_monolingual(settings, [each.source for each in (*labelled, *round_trip)])
 
     def perform(self) -> None:
         """The whole procedure. It is gone through twice: as a plan, and for real."""
@@ -67,35 +66,39 @@ class Procedure(Generic[Kind]):
 
         def check(starts: Sequence[Start], direction: Sequence[str], flags: str) -> None:
             path = os.pathsep.join(start.checkpoint for start in starts)
-            own = [] if starts[0].stage else words(settings.model_flags)
-            load_task([f"--path={path}", *own, "-s", direction[0], "-t", direction[1], *words(flags)])
+            own = [] if starts[0].stage else split_flags(settings.model_flags)
+            load_task([f"--path={path}", *own, "-s", direction[0], "-t", direction[1], *split_flags(flags)])
 
         round_trip = [] if settings.valid else [each.reversed() for each in settings.directions]
         for direction in dict.fromkeys([*settings.to_label(settings.directions), *round_trip]):
-            check(teachers, teachers[0].model.family.spell(direction), settings.label.flags)
-        pair = teachers[0].model.family.spell(settings.pair)
+            check(teachers, teachers[0].model.kind.spell(direction), settings.label.flags)
+        pair = teachers[0].model.kind.spell(settings.pair)
         check([*teachers, *others], pair, f"{settings.evaluate.flags} --any-direction")
 
-    def begin(self, starts: Sequence[Start]) -> list[Model]:
+    def begin(self, starts: Sequence[Start]) -> list[RunModel]:
         self.run.finish("import", [start.stage for start in starts if start.stage])
-        self.steps = Steps(self.run, starts[0].model.family)
+        self.steps = Steps(self.run, starts[0].model.kind)
         return [start.model for start in starts]
 
-    def begin_judging(self, returner: System) -> None:
+    def begin_validating(self, back_translator: System) -> None:
         settings = self.settings
-        self.judge = Judge(self.steps, "valid" if settings.valid else "round-trip", settings.valid, returner)
-        final = Judge(self.steps, "test", settings.test, ()) if settings.test else self.judge
-        self.report = Report(self.run, self.judge, final)
+        self.validator = Validator(
+            self.steps, "valid" if settings.valid else "round-trip", settings.valid, back_translator
+        )
+        final = Validator(self.steps, "test", settings.test, ()) if settings.test else self.validator
+        self.report = Report(self.run, self.validator, final)
 
-    def main_loop(self, models: Sequence[Model], teachers_of: Callable[[Model, Sequence[Model]], System]) -> Loop:
+    def main_loop(
+        self, models: Sequence[RunModel], teachers_of: Callable[[RunModel, Sequence[RunModel]], System]
+    ) -> Loop:
         settings = self.settings
         parallel = dict.fromkeys(settings.directions, settings.parallel) if settings.parallel else {}
-        courses = {model.name: Course(settings.directions, parallel) for model in models}
+        plans = {model.name: TrainingPlan(settings.directions, parallel) for model in models}
         return Loop(
-            self.steps, self.judge, teachers_of, courses, settings.rounds, settings.patience, settings.promote_worse
+            self.steps, self.validator, teachers_of, plans, settings.rounds, settings.patience, settings.promote_worse
         )
 
-    def deliver(self, chosen: Mapping[str, Model]) -> None:
+    def deliver(self, chosen: Mapping[str, RunModel]) -> None:
         """Each name becomes a link in the run's folder."""
         folders = {name: self.steps.deliver(model) for name, model in chosen.items()}
         if self.run.planning:

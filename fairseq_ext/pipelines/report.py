@@ -9,13 +9,13 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
+from fairseq_ext.data.soft_targets import Store
 from fairseq_ext.evaluation.significance import paired_p_value
-from fairseq_ext.pipelines.families import Model
-from fairseq_ext.pipelines.judging import Judge, System
 from fairseq_ext.pipelines.loop import Loop
+from fairseq_ext.pipelines.model_flags import RunModel
 from fairseq_ext.pipelines.report_page import format_page
 from fairseq_ext.pipelines.stages import VERSION, Run, write_json
-from fairseq_ext.soft_targets import Store
+from fairseq_ext.pipelines.validation import System, Validator
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.outputs import atomic_text
 
@@ -31,26 +31,26 @@ class Comparison:
 
 
 class Report:
-    def __init__(self, run: Run, judge: Judge, final_judge: Judge) -> None:
-        self.run, self.judge, self.final_judge = run, judge, final_judge
+    def __init__(self, run: Run, validator: Validator, final_judge: Validator) -> None:
+        self.run, self.validator, self.final_judge = run, validator, final_judge
         self.curves: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))  # by direction, name
         self.labels: list[dict[str, Any]] = []
         self.comparisons: list[dict[str, Any]] = []
         self.delivered: dict[str, str] = {}
         self.gap_closed: list[float] | None = None
         self.notes: list[str] = []
-        if not judge.prefix:
+        if not validator.prefix:
             self.notes.append(
                 "There are no validation pairs, so models were chosen by round-trip chrF2: held-out sentences, "
                 "translated and then translated back by the start. It is a rough guide, and no measure of quality."
             )
-        if final_judge is judge:
+        if final_judge is validator:
             self.notes.append("There is no test set. These scores chose the models, so they flatter them a little.")
 
     def add_round(self, loop: Loop, *, ensemble: bool = False) -> None:
         last, directions = loop.history[-1], self.run.settings.directions
         title = f"{loop.title} {last.number}, evaluate the ensemble"
-        together = self.judge.attempts(title, [last.trained], directions) if ensemble else []
+        together = self.validator.outputs(title, [last.trained], directions) if ensemble else []
         if self.run.planning:
             return
         for direction in directions:
@@ -79,7 +79,7 @@ class Report:
             gain, last = self.run.settings.least_gain, loop.history[-1].number
             self.notes.append(f"Stopped after {loop.title} {last}, since no model was gaining {gain:g} any more.")
 
-    def note_lack_of_gain(self, delivered: Mapping[str, Model]) -> None:
+    def note_lack_of_gain(self, delivered: Mapping[str, RunModel]) -> None:
         if unchanged := [name for name, model in delivered.items() if not model.round]:
             which = "what is delivered" if len(unchanged) == len(delivered) else " and ".join(unchanged)
             self.notes.insert(
@@ -88,14 +88,14 @@ class Report:
 
     def conclude(self, comparisons: Sequence[Comparison]) -> None:
         systems = list(dict.fromkeys(tuple(system) for each in comparisons for system in (*each.before, *each.after)))
-        found = self.final_judge.attempts(self.final_judge.split, systems, self.run.settings.directions)
+        found = self.final_judge.outputs(self.final_judge.split, systems, self.run.settings.directions)
         if self.run.planning:
             return
-        attempts = dict(zip(systems, found, strict=True))
+        outputs = dict(zip(systems, found, strict=True))
         for each in comparisons:
-            sides = [[attempts[tuple(system)][each.direction] for system in side] for side in (each.before, each.after)]
-            before, after = (mean(attempt.chrf for attempt in side) for side in sides)
-            p_value = paired_p_value(*([attempt.statistics for attempt in side] for side in sides))
+            sides = [[outputs[tuple(system)][each.direction] for system in side] for side in (each.before, each.after)]
+            before, after = (mean(translated.chrf for translated in side) for side in sides)
+            p_value = paired_p_value(*([translated.statistics for translated in side] for side in sides))
             row = {"name": each.name, "direction": "-".join(each.direction), "before": before, "after": after}
             self.comparisons.append({**row, "p_value": p_value})
         self._write()
@@ -105,7 +105,7 @@ class Report:
             "version": VERSION,
             "command": self.run.command,
             "finished": bool(self.comparisons),
-            "chosen_on": self.judge.split,
+            "chosen_on": self.validator.split,
             "curves": self.curves,
             "compared_on": self.final_judge.split,
             "comparisons": self.comparisons,
@@ -127,4 +127,4 @@ class Report:
             for direction, curves in self.curves.items():
                 for name, scores in curves.items():
                     for number, score in enumerate(scores):
-                        writer.add_scalar(f"{self.judge.split} chrF2 {direction}/{name}", score, number)
+                        writer.add_scalar(f"{self.validator.split} chrF2 {direction}/{name}", score, number)

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairseq_ext.pipelines import texts
-from fairseq_ext.pipelines.families import Model, ScratchFamily
-from fairseq_ext.pipelines.judging import System
 from fairseq_ext.pipelines.loop import Loop
+from fairseq_ext.pipelines.model_flags import RunModel, ScratchKind
 from fairseq_ext.pipelines.procedure import Procedure
 from fairseq_ext.pipelines.report import Comparison
 from fairseq_ext.pipelines.settings import SelfTrainSettings
-from fairseq_ext.pipelines.steps import Course, Parallel, Steps, names_for, starting_model
+from fairseq_ext.pipelines.steps import Parallel, Steps, TrainingPlan, names_for, starting_model
+from fairseq_ext.pipelines.validation import System
 from fairseq_ext.text.layouts import Direction
 
 
@@ -26,12 +26,12 @@ class SelfTraining(Procedure[SelfTrainSettings]):
             self.check_models(self.starts)
         if settings.members and settings.control:
             self.check_models(self.starts[:1])
-        self.curricula = {language: self._curriculum(language) for language in settings.auxiliary}
+        self.build_plans = {language: self._build_plan(language) for language in settings.auxiliary}
 
     def perform(self) -> None:
         settings = self.settings
         members = self.begin(self.starts) if settings.members else self._build()
-        self.begin_judging(members)
+        self.begin_validating(members)
         loop = self.main_loop(members, together)
         loop.on_round = lambda: self.report.add_round(loop, ensemble=len(members) > 1)
         # Building can do harm, above all without parallel text.
@@ -54,7 +54,7 @@ class SelfTraining(Procedure[SelfTrainSettings]):
             self.report.add_best_curve("control", control)
         self.report.conclude([row for each in settings.directions for row in _comparisons(loop, control, each)])
 
-    def _curriculum(self, language: str) -> Course:
+    def _build_plan(self, language: str) -> TrainingPlan:
         """The main pair and an auxiliary one, both ways, and what parallel text they have."""
         settings = self.settings
         prefixes = {
@@ -67,55 +67,53 @@ class SelfTraining(Procedure[SelfTrainSettings]):
                 texts.check_parallel(prefix, pair)
             if not all(prefixes.values()):
                 texts.check_monolingual(settings, pair)
-        return Course(list(both_ways), {each: prefix for each, prefix in both_ways.items() if prefix})
+        return TrainingPlan(list(both_ways), {each: prefix for each, prefix in both_ways.items() if prefix})
 
-    def _build(self) -> list[Model]:
+    def _build(self) -> list[RunModel]:
         """A member for each auxiliary language: trained on its parallel text, then by itself where it lacks some."""
         settings, build = self.settings, self.settings.build
         if self.starts:
             (start,) = self.begin(self.starts)
-            flags = [*start.family.tuning_flags(build), f"--finetune-from-model={start.path}"]
+            flags = [*start.kind.tuning_flags(build), f"--finetune-from-model={start.path}"]
         else:
-            scratch = self._scratch_family()
-            self.steps, flags, start = Steps(self.run, scratch), scratch.first_flags(), Model("", Path(), scratch)
+            scratch = self._scratch_kind()
+            self.steps, flags, start = Steps(self.run, scratch), scratch.first_flags(), RunModel("", Path(), scratch)
         members, stages, unfinished = {}, [], {}
-        for index, (language, course) in enumerate(self.curricula.items()):
+        for index, (language, plan) in enumerate(self.build_plans.items()):
             name = f"with-{language}"
             members[name] = replace(start, name=name)
-            if course.parallel:
+            if plan.parallel:
                 own = [*flags, "--criterion=label_smoothed_cross_entropy", f"--seed={settings.seed + index}"]
-                stage, members[name] = self.steps.train(
-                    members[name], list(course.parallel), course.parallel, own, build
-                )
+                stage, members[name] = self.steps.train(members[name], list(plan.parallel), plan.parallel, own, build)
                 stages.append(stage)
-            if len(course.parallel) < len(course.directions):
-                unfinished[name] = course
+            if len(plan.parallel) < len(plan.directions):
+                unfinished[name] = plan
         self.run.finish("build members", stages)
         if unfinished:
-            self.begin_judging([start])
+            self.begin_validating([start])
             # fairseq mixes in real text only if every direction has some.
-            courses = {name: Course(course.directions, {}) for name, course in unfinished.items()}
-            loop = Loop(self.steps, self.judge, itself, courses, build.rounds, None, True, "build round")
-            loop.run([members[name] for name in courses])
+            plans = {name: TrainingPlan(plan.directions, {}) for name, plan in unfinished.items()}
+            loop = Loop(self.steps, self.validator, itself, plans, build.rounds, None, True, "build round")
+            loop.run([members[name] for name in plans])
             members.update({model.name: replace(model, round=0) for model in loop.history[-1].current})
         return list(members.values())
 
-    def _scratch_family(self) -> ScratchFamily:
+    def _scratch_kind(self) -> ScratchKind:
         settings = self.settings
-        parallel: Parallel = {key: value for each in self.curricula.values() for key, value in each.parallel.items()}
+        parallel: Parallel = {key: value for each in self.build_plans.values() for key, value in each.parallel.items()}
         files = [texts.file_of(prefix, direction.source) for direction, prefix in parallel.items()]
         files += [texts.file_of(settings.mono, each.source) for each in settings.to_label(settings.directions)]
         languages = [*settings.pair, *settings.auxiliary]
-        return ScratchFamily(
+        return ScratchKind(
             languages, list(dict.fromkeys(map(str, files))), settings.build.vocab_size, settings.build.lr
         )
 
 
-def together(learner: Model, current: Sequence[Model]) -> System:
+def together(learner: RunModel, current: Sequence[RunModel]) -> System:
     return current
 
 
-def itself(learner: Model, current: Sequence[Model]) -> System:
+def itself(learner: RunModel, current: Sequence[RunModel]) -> System:
     return [learner]
 
 

@@ -127,7 +127,7 @@ class Settings:
         self.at_least(1, "evaluate.held_out", "jobs.parallel")
         self.at_least(0, "seed", "least_gain", "train.lr", "train.lora_rank", "train.parallel_copies", "jobs.gpus")
         for flags in (self.model_flags, self.label.flags, self.train.flags, self.evaluate.flags):
-            words(flags)
+            split_flags(flags)
 
     def at_least(self, least: int, *names: str) -> None:
         for name in names:
@@ -159,7 +159,7 @@ class SelfTrainSettings(Settings):
             raise InputError("without parallel text for every pair, members need a pretrained model: give build.start")
         self.at_least(1, "build.updates", "build.max_tokens", "build.vocab_size", "build.rounds")
         self.at_least(0, "build.lr", "build.lora_rank")
-        words(self.build.flags)
+        split_flags(self.build.flags)
 
 
 @dataclass
@@ -196,7 +196,7 @@ def read_settings(kind: type[Kind], arguments: Sequence[str]) -> Kind:
     return settings
 
 
-def words(flags: str) -> list[str]:
+def split_flags(flags: str) -> list[str]:
     try:
         return shlex.split(flags)
     except ValueError as error:

@@ -24,7 +24,7 @@ from tqdm import tqdm
 from fairseq_ext.errors import InputError
 from fairseq_ext.pipelines import texts
 from fairseq_ext.pipelines.cluster import Cluster
-from fairseq_ext.pipelines.jobs import Job, Words
+from fairseq_ext.pipelines.jobs import Arguments, Job
 from fairseq_ext.pipelines.settings import Settings
 from fairseq_ext.text.outputs import atomic_folder, atomic_text
 
@@ -49,7 +49,7 @@ class Stage:
     def done(self) -> bool:
         return (self.folder / RECORD).exists()
 
-    def add_job(self, commands: Sequence[Words], name: str = "job", **hooks: Any) -> None:
+    def add_job(self, commands: Sequence[Arguments], name: str = "job", **hooks: Any) -> None:
         self.jobs.append(Job(commands, self.folder / "jobs" / f"{name}.done", **hooks))
 
 

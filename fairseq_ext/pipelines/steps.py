@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from fairseq_ext.compat.checkpoints import inspect_checkpoint
+from fairseq_ext.data.soft_targets.layout import INDEX, MANIFEST, Manifest
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import LENGTH_FLAGS, names_in
-from fairseq_ext.loading import find_checkpoint
+from fairseq_ext.loading.checkpoints import inspect_checkpoint
 from fairseq_ext.pipelines import texts, training_folder
-from fairseq_ext.pipelines.families import CheckpointFamily, Family, HubFamily, Model
-from fairseq_ext.pipelines.settings import Optimising, Settings, words
+from fairseq_ext.pipelines.model_flags import FairseqKind, HubKind, ModelKind, RunModel
+from fairseq_ext.pipelines.preparation import binarise
+from fairseq_ext.pipelines.settings import Optimising, Settings, split_flags
 from fairseq_ext.pipelines.stages import Run, Stage
-from fairseq_ext.preparation import binarise
-from fairseq_ext.soft_targets.layout import INDEX, MANIFEST, Manifest
+from fairseq_ext.task_loading import find_checkpoint
 from fairseq_ext.text.layouts import Direction
 
 PLUGIN = "--user-dir=fairseq_ext"
@@ -41,7 +41,7 @@ Parallel = Mapping[Direction, str]  # each direction's prefix
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingPlan:
     """What one model learns."""
 
     directions: Sequence[Direction]
@@ -53,32 +53,32 @@ class Course:
 class Start:
     """A model that the user named, and the stage that imports it, if it needs one."""
 
-    model: Model
+    model: RunModel
     checkpoint: str  # exists already, for the checks
     stage: Stage | None = None
 
 
 def starting_model(run: Run, name: str, given: str) -> Start:
     settings, checkpoint = run.settings, find_checkpoint(given)
-    flags = words(settings.model_flags)
+    flags = split_flags(settings.model_flags)
     examples = [f"--prompt-examples={os.path.abspath(settings.examples)}"] if settings.examples else []
     if not inspect_checkpoint(checkpoint).hub:
         if examples:
             raise InputError(f"examples are for prompted hub models, and {given} is a fairseq model")
-        return Start(Model(name, Path(given).absolute(), CheckpointFamily(given, flags, settings.pair)), checkpoint)
-    family = HubFamily(checkpoint)
+        return Start(RunModel(name, Path(given).absolute(), FairseqKind(given, flags, settings.pair)), checkpoint)
+    kind = HubKind(checkpoint)
     if os.path.isfile(given) or Path(given, "model.pt").is_file():
         if examples or flags:
             raise InputError(f"{given} has its own prompt: give examples and model_flags only with a name or a folder")
-        return Start(Model(name, Path(checkpoint).absolute(), family), checkpoint)
+        return Start(RunModel(name, Path(checkpoint).absolute(), kind), checkpoint)
     shots = [] if settings.shots is None else [f"--prompt-shots={settings.shots}"]
     flags = ["-s", settings.source_lang, "-t", settings.target_lang, *examples, *shots, *flags]
     # A name is pinned by the stage itself, so that a new commit on the hub does not start the run again.
-    content = [family.recipe.origin.revision, *sorted(Path(given).glob("adapter_*"))] if os.path.isdir(given) else []
+    content = [kind.recipe.origin.revision, *sorted(Path(given).glob("adapter_*"))] if os.path.isdir(given) else []
     stage = run.stage(f"import.{name}", [*(content or [given]), *flags])
     command = ["fairseq-ext", "import", given, *flags, f"--output={stage.folder / 'model'}"]
     stage.add_job([command], is_done=(stage.folder / "model").exists)
-    return Start(Model(name, stage.folder / "model" / "model.pt", family), checkpoint, stage)
+    return Start(RunModel(name, stage.folder / "model" / "model.pt", kind), checkpoint, stage)
 
 
 def names_for(paths: Sequence[str]) -> list[str]:
@@ -91,29 +91,31 @@ def names_for(paths: Sequence[str]) -> list[str]:
 
 
 class Steps:
-    def __init__(self, run: Run, family: Family) -> None:
-        """All models have the vocabulary of `family`."""
-        self.run, self.family = run, family
+    def __init__(self, run: Run, kind: ModelKind) -> None:
+        """All models have the vocabulary of `kind`."""
+        self.run, self.kind = run, kind
         self.settings: Settings = run.settings
         self.on_gpu = bool(run.cluster.gpus)
         self.workers = [] if self.on_gpu else ["--num-workers=0"]
-        stage = run.stage("vocabulary", family.vocabulary_inputs)
-        stage.work, stage.shown = family.write_vocabulary, "# the dictionaries and the subword model"
+        stage = run.stage("vocabulary", kind.vocabulary_inputs)
+        stage.work, stage.shown = kind.write_vocabulary, "# the dictionaries and the subword model"
         run.finish("vocabulary", [stage])
         self.vocabulary = stage.folder
 
-    def label(self, teachers: Sequence[Model], direction: Direction, number: int) -> Stage:
+    def label(self, teachers: Sequence[RunModel], direction: Direction, number: int) -> Stage:
         """Its folder has the `store`."""
-        settings, own = self.settings, words(self.settings.label.flags)
+        settings, own = self.settings, split_flags(self.settings.label.flags)
         flags = [
             str(self._monolingual_data(direction)),
             PLUGIN,
-            *teachers[0].family.task_flags([direction], training=False),
+            *teachers[0].kind.task_flags([direction], training=False),
             f"--path={_joined(model.path for model in teachers)}",
             *LABEL_FLAGS,
-            *["--soft-targets-k=1"] * (settings.train.pairs == "backward"),  # which reads no distributions
-            *[f"--seed={settings.seed + number}"] * ("--sampling" in own),
         ]
+        if settings.train.pairs == "backward":  # which reads no distributions
+            flags.append("--soft-targets-k=1")
+        if "--sampling" in own:
+            flags.append(f"--seed={settings.seed + number}")
         name = f"label.{'-'.join(direction)}.{title_of(teachers)}"
         # Labels that were begun under the fixed limit are finished under it.
         if not (names_in(own) & LENGTH_FLAGS or self.run.stage(name, [*flags, *own]).folder.exists()):
@@ -127,7 +129,7 @@ class Steps:
         stage.progress = partial(_stored_share, store)
         return stage
 
-    def filter(self, labelled: Stage, teacher: Model) -> Stage:
+    def filter(self, labelled: Stage, teacher: RunModel) -> Stage:
         """Its folder has the `store`."""
         command = ["fairseq-ext", "filter", str(labelled.folder / "store"), *self._model_flags([teacher])]
         stage = self.run.stage(labelled.folder.stem.replace("label", "filter", 1), command)
@@ -136,44 +138,54 @@ class Steps:
         return stage
 
     def distil(
-        self, student: Model, course: Course, stores: Mapping[Direction, Path], number: int
-    ) -> tuple[Stage, Model]:
-        training, directions = self.settings.train, course.directions
-        soft = course.soft if training.soft is None else training.soft
+        self, student: RunModel, plan: TrainingPlan, stores: Mapping[Direction, Path], number: int
+    ) -> tuple[Stage, RunModel]:
+        training, directions = self.settings.train, plan.directions
+        soft = plan.soft if training.soft is None else training.soft
         readings = {
             "--soft-targets": directions if training.pairs != "backward" else [],
             "--reversed-soft-targets": [each.reversed() for each in directions] if training.pairs != "forward" else [],
             "--denoising-stores": list({each.source: each for each in stores}.values()) if training.denoise else [],
         }
-        parallel = course.parallel if training.parallel_copies else {}
+        parallel = plan.parallel if training.parallel_copies else {}
         flags = [
             "--criterion=topk_distillation",
             *(f"{flag}={_joined(stores[each] for each in read)}" for flag, read in readings.items() if read),
-            *["--distill-alpha=0"] * (not soft and training.pairs != "backward"),
-            *[f"--parallel-copies={training.parallel_copies}"] * bool(parallel),
-            *["--prompt-shots=0"] * (isinstance(student.family, HubFamily) and not training.keep_examples),
-            *student.family.tuning_flags(training),
+        ]
+        if not soft and training.pairs != "backward":
+            flags.append("--distill-alpha=0")
+        if parallel:
+            flags.append(f"--parallel-copies={training.parallel_copies}")
+        if isinstance(student.kind, HubKind) and not training.keep_examples:
+            flags.append("--prompt-shots=0")
+        flags += [
+            *student.kind.tuning_flags(training),
             f"--finetune-from-model={student.path}",
             f"--seed={self.settings.seed + number}",
         ]
-        return self.train(Model(student.name, Path(), student.family, number), directions, parallel, flags, training)
+        return self.train(RunModel(student.name, Path(), student.kind, number), directions, parallel, flags, training)
 
     def train(
-        self, model: Model, directions: Sequence[Direction], parallel: Parallel, flags: list[str], settings: Optimising
-    ) -> tuple[Stage, Model]:
+        self,
+        model: RunModel,
+        directions: Sequence[Direction],
+        parallel: Parallel,
+        flags: list[str],
+        settings: Optimising,
+    ) -> tuple[Stage, RunModel]:
         """`model` names the result, whose path is not yet known."""
         updates, gpus = settings.updates, self.run.cluster.gpus
         flags = [
             str(self._parallel_data(parallel) if parallel else self.vocabulary),
             PLUGIN,
-            *model.family.task_flags(directions, training=True),
+            *model.kind.task_flags(directions, training=True),
             *flags,
             *TRAINING_FLAGS,
             *(f"--max-update={updates}", f"--total-num-update={updates}", f"--max-tokens={settings.max_tokens}"),
             f"--warmup-updates={round(WARM_UP_SHARE * updates)}",
             f"--distributed-world-size={max(gpus, 1)}",
         ]
-        own = words(settings.flags)
+        own = split_flags(settings.flags)
         stage = self.run.stage(f"train.{model.title}", [*flags, *own])
         board = self.run.folder / "tensorboard" / stage.folder.name
         saving = [f"--save-dir={stage.folder}", f"--tensorboard-logdir={board}"]
@@ -183,11 +195,11 @@ class Steps:
             tidy=partial(training_folder.keep_only_the_model, stage.folder),
         )
         stage.progress = lambda: training_folder.updates_in_log(stage.folder) / updates
-        return stage, Model(model.name, stage.folder / training_folder.LAST, model.family, model.round)
+        return stage, RunModel(model.name, stage.folder / training_folder.LAST, model.kind, model.round)
 
-    def translation(self, models: Sequence[Model], direction: Direction, source: Path) -> list[str]:
+    def translation(self, models: Sequence[RunModel], direction: Direction, source: Path) -> list[str]:
         """A command that lacks only its output."""
-        spelt = self.family.spell(direction)
+        spelt = self.kind.spell(direction)
         flags = [*self._model_flags(models), "-s", spelt.source, "-t", spelt.target]
         flags += ["--any-direction"]  # a student is scored before it has learnt the direction
         flags += [] if self.settings.split else ["--no-split"]
@@ -195,7 +207,7 @@ class Steps:
             "fairseq-ext",
             "translate",
             *flags,
-            *words(self.settings.evaluate.flags),
+            *split_flags(self.settings.evaluate.flags),
             "--quiet",
             f"--input={source}",
         ]
@@ -208,7 +220,7 @@ class Steps:
         self.run.finish(f"hold out {language}", [stage])
         return stage.folder / "text"
 
-    def deliver(self, model: Model) -> Path:
+    def deliver(self, model: RunModel) -> Path:
         """A folder with all that the model needs."""
 
         def copy(folder: Path) -> None:
@@ -220,11 +232,11 @@ class Steps:
         self.run.finish(f"deliver {model.title}", [stage])
         return stage.folder
 
-    def _model_flags(self, models: Sequence[Model]) -> list[str]:
+    def _model_flags(self, models: Sequence[RunModel]) -> list[str]:
         path = f"--path={_joined(model.path for model in models)}"
-        if isinstance(self.family, HubFamily):
+        if isinstance(self.kind, HubKind):
             return [path]
-        return [path, *words(self.settings.model_flags), f"--data={self.vocabulary}"]
+        return [path, *split_flags(self.settings.model_flags), f"--data={self.vocabulary}"]
 
     def _monolingual_inputs(self, language: str, *, held_out: bool = False) -> list[object]:
         settings = self.settings
@@ -252,9 +264,9 @@ class Steps:
         def write(folder: Path) -> None:
             shutil.copytree(self.vocabulary, folder, dirs_exist_ok=True)
             for (direction, target), lines in sides.items():
-                spelt = self.family.spell(direction)
+                spelt = self.kind.spell(direction)
                 prefix = folder / f"{split}.{'-'.join(spelt)}.{spelt[target]}"
-                binarise(lines, str(prefix), *self.family.encoder(self.vocabulary, direction, target=target))
+                binarise(lines, str(prefix), *self.kind.encoder(self.vocabulary, direction, target=target))
 
         pairs = ["-".join(direction) for direction, target in sides if not target]
         stage = self.run.stage(f"data.{split}.{'.'.join(pairs)}", [self.vocabulary, *inputs])
@@ -263,7 +275,7 @@ class Steps:
         return stage.folder
 
 
-def title_of(models: Sequence[Model]) -> str:
+def title_of(models: Sequence[RunModel]) -> str:
     return models[0].title if len(models) == 1 else f"ensemble-r{max(model.round for model in models)}"
 
 

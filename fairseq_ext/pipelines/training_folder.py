@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from fairseq_ext.compat.checkpoints import read_checkpoint
 from fairseq_ext.errors import InputError
+from fairseq_ext.loading.checkpoints import read_checkpoint
 from fairseq_ext.text.outputs import atomic_file
 
 LAST = "checkpoint_last.pt"

@@ -9,19 +9,19 @@ from fairseq import checkpoint_utils
 from fairseq.tasks import FairseqTask
 
 from fairseq_ext.backends.process import keep_freed_memory
-from fairseq_ext.compat.checkpoints import inspect_checkpoint
+from fairseq_ext.data.soft_targets.writer import StoreWriter
 from fairseq_ext.decoding.decoder import Decoder
 from fairseq_ext.decoding.flagged import FlaggedContrast
 from fairseq_ext.decoding.graphs import Graphs
 from fairseq_ext.decoding.options import MethodOptions, SearchOptions
-from fairseq_ext.decoding.views import Cast, Model
+from fairseq_ext.decoding.recording import Recorder, describe
+from fairseq_ext.decoding.views import Model, ModelSet
 from fairseq_ext.decoding.workers import Runner, Workers, worker_count
 from fairseq_ext.errors import InputError, as_users_name_it
-from fairseq_ext.soft_targets.writer import StoreWriter
+from fairseq_ext.loading.checkpoints import inspect_checkpoint
 from fairseq_ext.tasks.alignment import AttentionAligner
 from fairseq_ext.tasks.command import is_random
 from fairseq_ext.tasks.generator import BatchReader, Generator
-from fairseq_ext.tasks.recording import Recorder, describe
 from fairseq_ext.tasks.screening import TextScreen
 from fairseq_ext.text.layouts import leading_tags
 
@@ -41,7 +41,7 @@ def assemble_generator(
     if task.amateur_path and not task.teacher_paths:
         amateur = as_member(task, load_model(task, task.amateur_path).to(like), task.amateur_path)
     language_model = None if score_reference else _language_model(task, flags, extras, like, members[0])
-    cast = Cast(members, [amateur] if amateur else [], [language_model] if language_model else [])
+    cast = ModelSet(members, [amateur] if amateur else [], [language_model] if language_model else [])
     decoder = Decoder(cast, method, options, task.special_tokens(), task.vocabulary_size, task.pool, strategy)
     if method.save_soft_targets:  # a store may be finished later, or by shards
         decoder.sampling_seed = task.command.seed
@@ -94,7 +94,7 @@ def load_model(task: Any, path: str, **overrides: Any) -> Any:
     return model
 
 
-def _graphs(cast: Cast) -> Graphs:
+def _graphs(cast: ModelSet) -> Graphs:
     for model in (*cast.members, *cast.amateurs, *cast.language_models):
         if not getattr(model.backend, "static_shapes", False):
             raise InputError(f"--cuda-graphs needs a GPU and the fused backend, and {model.name} runs otherwise")

@@ -19,29 +19,29 @@ from fairseq_ext.backends.fused import from_fairseq
 from fairseq_ext.backends.fused.packing import Packer
 from fairseq_ext.backends.general import GeneralBackend
 from fairseq_ext.backends.process import keep_freed_memory, multiply_with_onednn
-from fairseq_ext.compat.checkpoints import STATE_KEY, STATE_VERSION, Checkpoint, inspect_checkpoint
-from fairseq_ext.compat.quick_loading import WithoutRandomWeights, map_when_loaded
 from fairseq_ext.decoding.decoder import wrong_languages
 from fairseq_ext.decoding.options import MethodOptions
 from fairseq_ext.decoding.search import SpecialTokens
 from fairseq_ext.decoding.sources import SourcePool
 from fairseq_ext.errors import InputError, print_without_traceback
-from fairseq_ext.evaluation.language_id import check_libraries
-from fairseq_ext.garbage import collect_seldom
+from fairseq_ext.gc_threshold import collect_seldom
+from fairseq_ext.judging.language_id import check_libraries
+from fairseq_ext.loading.checkpoints import STATE_KEY, STATE_VERSION, Checkpoint, inspect_checkpoint
+from fairseq_ext.loading.fairseq.dictionaries import QuickDictionary, check_dictionaries
+from fairseq_ext.loading.fairseq.quick_loading import WithoutRandomWeights, map_when_loaded
 from fairseq_ext.models import inherited
 from fairseq_ext.models.architectures import check_architecture, unwrapped, use_stock_architecture
 from fairseq_ext.tasks.assembly import assemble_generator
 from fairseq_ext.tasks.command import Command, check_generation_flags, is_random
-from fairseq_ext.tasks.dictionaries import QuickDictionary, check_dictionaries
 from fairseq_ext.tasks.generator import Generator
 from fairseq_ext.tasks.lookahead import LookAhead
-from fairseq_ext.tasks.pair_dataset import PairDataset
-from fairseq_ext.tasks.stored_pairs import StoredPairs
 from fairseq_ext.tasks.validation import Validation
 from fairseq_ext.text.codec import Codec
 from fairseq_ext.text.layouts import Direction, Layout, TagLayout, Tokens, leading_tags
 from fairseq_ext.text.lines import read_lines
 from fairseq_ext.text.vocabularies import fingerprint
+from fairseq_ext.training.pair_dataset import PairDataset
+from fairseq_ext.training.stored_pairs import StoredPairs
 
 logger = logging.getLogger(__name__)
 

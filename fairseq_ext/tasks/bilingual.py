@@ -6,8 +6,8 @@ from typing import Any
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
-from fairseq_ext.compat.checkpoints import Checkpoint
 from fairseq_ext.decoding.options import MethodOptions
+from fairseq_ext.loading.checkpoints import Checkpoint
 from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.text.directions import check_direction
 from fairseq_ext.text.layouts import Direction, TagLayout

@@ -11,10 +11,10 @@ from torch import Tensor
 from fairseq_ext.decoding.beams import Hypothesis
 from fairseq_ext.decoding.decoder import Batch
 from fairseq_ext.decoding.flagged import FlaggedContrast
+from fairseq_ext.decoding.recording import Recorder
 from fairseq_ext.decoding.workers import Workers
 from fairseq_ext.errors import InputError
 from fairseq_ext.tasks.lookahead import WINDOW, Output, Sample
-from fairseq_ext.tasks.recording import Recorder
 from fairseq_ext.text.layouts import Direction, ModelInput, TagLayout, Tokens, leading_tags, strip
 
 logger = logging.getLogger(__name__)

@@ -1,6 +1,6 @@
 """`ext_hub`: models from the Hugging Face hub or a folder, encoder-decoder or decoder-only.
 
-`fairseq_ext.hub` is imported only once this task runs, since it needs transformers.
+`fairseq_ext.loading.hub` is imported only once this task runs, since it needs transformers.
 """
 
 import functools
@@ -16,21 +16,21 @@ from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationTask
 
 from fairseq_ext.backends.base import Backend
-from fairseq_ext.compat.checkpoints import STATE_KEY, Checkpoint
 from fairseq_ext.decoding.decoder import wrong_languages
 from fairseq_ext.decoding.search import SpecialTokens
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import flag
+from fairseq_ext.loading.checkpoints import STATE_KEY, Checkpoint
 from fairseq_ext.models.hub import HubModel
 from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.tasks.bilingual import ExtTranslationConfig
-from fairseq_ext.tasks.pair_dataset import PairDataset, RealPairs
 from fairseq_ext.text.directions import check_direction
 from fairseq_ext.text.layouts import Direction, Layout, TagLayout, Tokens, read_directions
 from fairseq_ext.text.prompts import Prompt, PromptOptions
+from fairseq_ext.training.pair_dataset import PairDataset, RealPairs
 
 if TYPE_CHECKING:
-    from fairseq_ext.hub.recipe import Recipe
+    from fairseq_ext.loading.hub.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class ExtHubTask(ExtTask, TranslationTask):
 
     @classmethod
     def load_dictionary(cls, filename: str) -> Any:
-        from fairseq_ext.hub.dictionary import HubDictionary
+        from fairseq_ext.loading.hub.dictionary import HubDictionary
 
         return HubDictionary.load(cls.dictionary_file(filename))
 
@@ -59,7 +59,7 @@ class ExtHubTask(ExtTask, TranslationTask):
         raise InputError("a hub model has its own dictionary: give --srcdict and --tgtdict from its imported folder")
 
     def __init__(self, cfg: Any, source: Any, target: Any) -> None:
-        from fairseq_ext.hub.dictionary import HubDictionary
+        from fairseq_ext.loading.hub.dictionary import HubDictionary
 
         self.tokenizer, self.is_prompted = source.tokenizer, source.tokenizer.is_causal
         if (
@@ -71,8 +71,8 @@ class ExtHubTask(ExtTask, TranslationTask):
         super().__init__(cfg, source, HubDictionary(self.tokenizer.origin, target=True))
 
     def check_before_loading(self) -> None:
-        from fairseq_ext.hub.exchange import recipe_of
-        from fairseq_ext.hub.networks import Networks
+        from fairseq_ext.loading.hub.exchange import recipe_of
+        from fairseq_ext.loading.hub.networks import Networks
 
         self.networks = Networks(self.command.dtype)
         self._fusers: dict[Any, Any] = {}  # by origin
@@ -105,16 +105,16 @@ class ExtHubTask(ExtTask, TranslationTask):
         wrong_languages(self.method, self.layout, self.pair)
 
     def check_checkpoints(self, checkpoints: Sequence[Checkpoint]) -> None:
-        from fairseq_ext.hub.exchange import recipe_in
+        from fairseq_ext.loading.hub.exchange import recipe_in
 
         for checkpoint in checkpoints:
             self._check_tokenizer(recipe_in(checkpoint))
         self._check_tokenizer(self.recipe)
 
     def check_direction(self, checkpoint: Checkpoint) -> None:
-        from fairseq_ext.hub.exchange import recipe_in
-        from fairseq_ext.hub.families import taught_directions
-        from fairseq_ext.hub.tokenizer import tokenizer_of
+        from fairseq_ext.loading.hub.exchange import recipe_in
+        from fairseq_ext.loading.hub.families import taught_directions
+        from fairseq_ext.loading.hub.tokenizer import tokenizer_of
 
         recipe = self._with_prompt_flags(recipe_in(checkpoint))
         is_as_published = not (recipe.lora or recipe.own_weights)
@@ -125,7 +125,7 @@ class ExtHubTask(ExtTask, TranslationTask):
         return max(super().length_ratio(), self.tokenizer.length_ratio(self.pair))
 
     def find_checkpoint(self, path: str) -> str:
-        from fairseq_ext.hub.exchange import as_checkpoint
+        from fairseq_ext.loading.hub.exchange import as_checkpoint
 
         return path if Path(path).is_file() or path.endswith(".pt") else as_checkpoint(path)
 
@@ -169,9 +169,9 @@ class ExtHubTask(ExtTask, TranslationTask):
         self._loading = state_dict.get(STATE_KEY, {}).get("hub")
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> HubModel:
-        from fairseq_ext.hub.families import length_limits
-        from fairseq_ext.hub.recipe import Recipe
-        from fairseq_ext.hub.tokenizer import tokenizer_of
+        from fairseq_ext.loading.hub.families import length_limits
+        from fairseq_ext.loading.hub.recipe import Recipe
+        from fairseq_ext.loading.hub.tokenizer import tokenizer_of
 
         if getattr(cfg, "_name", None) != "ext_hub":
             raise InputError("--task ext_hub needs --arch ext_hub")
@@ -189,16 +189,16 @@ class ExtHubTask(ExtTask, TranslationTask):
         obstacle = from_hub.obstacle(model.network)
         self.note_backend(name, obstacle)
         if obstacle:
-            return HubBackend(model.network, model.words, model.limits)
+            return HubBackend(model.network, model.vocab_size, model.limits)
         # In training the weights change between validations, so nothing packed may be kept.
         origin = model.recipe.origin
         if not (origin in self._fusers and self.command.paths):
             self._fusers[origin] = from_hub.Fuser(self.packer(shared_weights=self._models_on(origin) > 1))
-        return self._fusers[origin].fuse(model.network, model.words, model.limits)
+        return self._fusers[origin].fuse(model.network, model.vocab_size, model.limits)
 
     def _models_on(self, origin: Any) -> int:
         """How many of those that decode use its weights as the hub has them."""
-        from fairseq_ext.hub.exchange import recipe_in
+        from fairseq_ext.loading.hub.exchange import recipe_in
 
         paths = filter(None, [*self.command.paths, self.amateur_path])
         recipes = [recipe_in(self.checkpoints[path]) for path in paths]
@@ -211,8 +211,8 @@ class ExtHubTask(ExtTask, TranslationTask):
         super().check_generation(flags)
 
     def _layout(self, recipe: "Recipe", direction: Direction) -> Any:
-        from fairseq_ext.hub.families import layout_of
-        from fairseq_ext.hub.tokenizer import tokenizer_of
+        from fairseq_ext.loading.hub.families import layout_of
+        from fairseq_ext.loading.hub.tokenizer import tokenizer_of
 
         return layout_of(tokenizer_of(recipe.origin), recipe.prompt, direction)
 
@@ -220,7 +220,7 @@ class ExtHubTask(ExtTask, TranslationTask):
         return replace(recipe, prompt=PromptOptions.applied(self.cfg, recipe.prompt, self.pair))
 
     def _check_tokenizer(self, recipe: "Recipe") -> None:
-        from fairseq_ext.hub.tokenizer import tokenizer_of
+        from fairseq_ext.loading.hub.tokenizer import tokenizer_of
 
         other = tokenizer_of(recipe.origin)
         if other is self.tokenizer:
@@ -233,8 +233,8 @@ class ExtHubTask(ExtTask, TranslationTask):
 
     def _training_recipe(self) -> "Recipe":
         """The checkpoint that training starts from decides, and without one the data's own model."""
-        from fairseq_ext.hub.exchange import recipe_of
-        from fairseq_ext.hub.recipe import Lora, Recipe
+        from fairseq_ext.loading.hub.exchange import recipe_of
+        from fairseq_ext.loading.hub.recipe import Lora, Recipe
 
         cfg, start = self.cfg, self.command.start
         recipe = recipe_of(start) if start else Recipe(self.tokenizer.origin, Prompt())

@@ -12,9 +12,9 @@ from fairseq.data.multilingual.multilingual_utils import get_lang_tok
 from fairseq.tasks import register_task
 from fairseq.tasks.translation_multi_simple_epoch import TranslationMultiSimpleEpochTask
 
-from fairseq_ext.compat.checkpoints import Checkpoint
 from fairseq_ext.decoding.decoder import wrong_languages
 from fairseq_ext.errors import InputError
+from fairseq_ext.loading.checkpoints import Checkpoint
 from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.tasks.multilingual_config import ExtMultilingualConfig, stock_arguments
 from fairseq_ext.text.layouts import Direction, Layout, Tag, TagLayout, Template

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from fairseq_ext.decoding.flagged import OSCILLATING
-from fairseq_ext.evaluation.language_id import OffTargetDetector
-from fairseq_ext.evaluation.oscillation import repeats_itself
+from fairseq_ext.judging.language_id import OffTargetDetector
+from fairseq_ext.judging.oscillation import repeats_itself
 from fairseq_ext.text.layouts import Direction, Tokens
 
 if TYPE_CHECKING:

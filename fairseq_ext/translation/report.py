@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fairseq_ext.evaluation.faults import RISKS
+from fairseq_ext.judging.faults import RISKS
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fairseq_ext.evaluation.faults import flags_of, keeps_numbers, numbers_in, risk_of
-from fairseq_ext.evaluation.language_id import OffTargetDetector
+from fairseq_ext.judging.faults import flags_of, keeps_numbers, numbers_in, risk_of
+from fairseq_ext.judging.language_id import OffTargetDetector
 from fairseq_ext.text.capitals import in_capitals, in_normal_case, is_in_capitals
 from fairseq_ext.text.languages import language_name, script_of
 from fairseq_ext.text.layouts import Direction

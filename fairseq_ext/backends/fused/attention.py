@@ -33,7 +33,7 @@ class Encoded(NamedTuple):
     heads: Heads
 
 
-class OwnMemory(Protocol):
+class KVCache(Protocol):
     """Self-attention's keys and values. They are appended and never reordered."""
 
     def begin_with(self, prefix: list[Tensor]) -> None:
@@ -51,7 +51,7 @@ class OwnMemory(Protocol):
     def keep(self, rows: Tensor) -> None: ...
 
 
-class SourceMemory(Protocol):
+class CrossKVCache(Protocol):
     """Cross-attention's keys and values: once for each source, with the hypotheses as queries."""
 
     def attend(self, layer: int, queries: Tensor) -> Tensor:

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.backends.base import Weakening, pad_rows
-from fairseq_ext.backends.fused.attention import Encoded, OwnMemory, SourceMemory, attend, hiding
-from fairseq_ext.backends.fused.indexed import IndexedOwnMemory, IndexedSourceMemory
+from fairseq_ext.backends.fused.attention import CrossKVCache, Encoded, KVCache, attend, hiding
+from fairseq_ext.backends.fused.indexed import IndexedCrossKVCache, IndexedKVCache
 from fairseq_ext.backends.fused.layers import Attention, Stack
-from fairseq_ext.backends.fused.linear import Product
-from fairseq_ext.backends.fused.masked import MaskedOwnMemory, MaskedSourceMemory
+from fairseq_ext.backends.fused.linear import Matmul
+from fairseq_ext.backends.fused.masked import MaskedCrossKVCache, MaskedKVCache
 from fairseq_ext.backends.prefix import SharedPrefix
 from fairseq_ext.text.layouts import Tokens
 
@@ -22,9 +22,9 @@ def needs_static_shapes(device: torch.device) -> bool:
 
 
 class _Decoding:
-    def __init__(self, decoder: Stack, output: Product, limits: tuple[int, int]) -> None:
+    def __init__(self, decoder: Stack, output: Matmul, limits: tuple[int, int]) -> None:
         self.decoder, self.output = decoder, output
-        self.device = decoder.embedding.words.device
+        self.device = decoder.embedding.table.device
         self.static_shapes = needs_static_shapes(self.device)
         self.max_source_length, self.max_target_length = limits
 
@@ -36,7 +36,7 @@ class _Decoding:
 class FusedBackend(_Decoding):
     """An encoder and a decoder."""
 
-    def __init__(self, encoder: Stack, decoder: Stack, output: Product, limits: tuple[int, int]) -> None:
+    def __init__(self, encoder: Stack, decoder: Stack, output: Matmul, limits: tuple[int, int]) -> None:
         super().__init__(decoder, output, limits)
         self.encoder = encoder
 
@@ -53,13 +53,13 @@ class FusedBackend(_Decoding):
             x = layer(x, lambda queries, own: attend(queries, own.unflatten(0, tokens.shape), bias, scale))
         x = self.encoder.finish(x)
         heads = cast(Attention, self.decoder.layers[0].cross_attention).heads
-        projections = [cast(Product, layer.project_source) for layer in self.decoder.layers]
+        projections = [cast(Matmul, layer.project_source) for layer in self.decoder.layers]
         return Encoded([each(x).view(*tokens.shape, 2, heads.keys, -1) for each in projections], padding, heads)
 
     def start(
         self, encoded: Encoded, sources: Tensor, tokens: Tensor, weakening: Weakening
     ) -> tuple["FusedSession", Tensor]:
-        memory = (MaskedSourceMemory if self.static_shapes else IndexedSourceMemory)(encoded, sources)
+        memory = (MaskedCrossKVCache if self.static_shapes else IndexedCrossKVCache)(encoded, sources)
         session = FusedSession(self, len(sources), weakening, memory)
         return session, session.logits(session.read(tokens), tokens)
 
@@ -72,7 +72,7 @@ class Prompts(NamedTuple):
 class CausalBackend(_Decoding):
     """A decoder alone, which reads its source as a prompt."""
 
-    def __init__(self, decoder: Stack, output: Product, limits: tuple[int, int]) -> None:
+    def __init__(self, decoder: Stack, output: Matmul, limits: tuple[int, int]) -> None:
         super().__init__(decoder, output, limits)
         self.prefix = SharedPrefix(self._read_prefix)
 
@@ -88,7 +88,7 @@ class CausalBackend(_Decoding):
         rests = encoded.rests[distinct]
         session = FusedSession(self, len(rests), weakening)
         if encoded.prefix:
-            session.own.begin_with(encoded.prefix[: len(session.layers)])
+            session.cache.begin_with(encoded.prefix[: len(session.layers)])
             session.position += len(encoded.prefix[0])
         session.read(rests.clamp(min=0), padding=rests < 0)
         session.keep(sources)
@@ -110,19 +110,19 @@ class CausalBackend(_Decoding):
 
 
 class FusedSession:
-    def __init__(self, backend: _Decoding, rows: int, weakening: Weakening, source: SourceMemory | None = None) -> None:
-        self.decoder, self.output, self.source = backend.decoder, backend.output, source
+    def __init__(self, backend: _Decoding, rows: int, weakening: Weakening, source: CrossKVCache | None = None) -> None:
+        self.decoder, self.output, self.cross_cache = backend.decoder, backend.output, source
         self.layers = self.decoder.layers[: weakening.layers]
         self.attention_scale = weakening.attention_scale
-        memory = MaskedOwnMemory if backend.static_shapes else IndexedOwnMemory
-        heads, like = self.layers[0].self_attention.heads, self.decoder.embedding.words
-        self.own: OwnMemory = memory(like, len(self.layers), rows, heads, self.decoder.relative_bias)
+        memory = MaskedKVCache if backend.static_shapes else IndexedKVCache
+        heads, like = self.layers[0].self_attention.heads, self.decoder.embedding.table
+        self.cache: KVCache = memory(like, len(self.layers), rows, heads, self.decoder.relative_bias)
         self.position = torch.zeros(rows, 1, dtype=torch.long, device=backend.device)
 
     def read(self, tokens: Tensor, padding: Tensor | None = None) -> Tensor:
         """Extend each row's only hypothesis by (R, T) tokens, of which the last may be padding."""
         length = tokens.size(1)
-        self.own.append_sequence(length, padding)
+        self.cache.append_sequence(length, padding)
         x = self._forward(tokens, self.position + torch.arange(length, device=tokens.device))
         self.position += length if padding is None else (~padding).sum(1, keepdim=True)
         return x
@@ -131,16 +131,16 @@ class FusedSession:
         return self.logits(self.advance(tokens, parents), tokens)
 
     def advance(self, tokens: Tensor, parents: Tensor) -> Tensor:
-        self.own.append_children(parents)
+        self.cache.append_children(parents)
         x = self._forward(tokens, self.position)
         self.position += 1
         return x
 
     def keep(self, rows: Tensor) -> None:
         self.position = self.position[rows]
-        self.own.keep(rows)
-        if self.source:
-            self.source.keep(rows)
+        self.cache.keep(rows)
+        if self.cross_cache:
+            self.cross_cache.keep(rows)
 
     def logits(self, x: Tensor, tokens: Tensor) -> Tensor:
         return self.output(self.decoder.finish(x)).view(*tokens.shape, -1)
@@ -149,6 +149,6 @@ class FusedSession:
         x = self.decoder.embedding(tokens, positions)
         rotate = self.decoder.rotation(positions.expand_as(tokens))
         for index, layer in enumerate(self.layers):
-            attend_source = partial(self.source.attend, index) if self.source else None
-            x = layer(x, partial(self.own.attend, index), attend_source, self.attention_scale, rotate)
+            attend_source = partial(self.cross_cache.attend, index) if self.cross_cache else None
+            x = layer(x, partial(self.cache.attend, index), attend_source, self.attention_scale, rotate)
         return x

@@ -13,7 +13,7 @@ from torch import Tensor
 from fairseq_ext.backends.fused.attention import Encoded
 from fairseq_ext.backends.fused.backend import FusedSession
 from fairseq_ext.backends.fused.layers import Stack
-from fairseq_ext.backends.fused.masked import MaskedOwnMemory, MaskedSourceMemory
+from fairseq_ext.backends.fused.masked import MaskedCrossKVCache, MaskedKVCache
 
 FEWEST_SLOTS, SHORTEST_SOURCE = 128, 32
 
@@ -31,14 +31,14 @@ class Shape(NamedTuple):
 
     @staticmethod
     def of(sessions: Sequence[Any], rows: int, width: int, steps: int) -> "Shape":
-        source = max(session.source.padding.size(1) if session.source else 0 for session in sessions)
+        source = max(session.cross_cache.padding.size(1) if session.cross_cache else 0 for session in sessions)
         return Shape(
-            rows, width, bucket(sessions[0].own.used + steps * width, FEWEST_SLOTS), bucket(source, SHORTEST_SOURCE)
+            rows, width, bucket(sessions[0].cache.used + steps * width, FEWEST_SLOTS), bucket(source, SHORTEST_SOURCE)
         )
 
 
-class _FixedOwnMemory(MaskedOwnMemory):
-    def __init__(self, like: MaskedOwnMemory, rows: int, shape: Shape) -> None:
+class _FixedKVCache(MaskedKVCache):
+    def __init__(self, like: MaskedKVCache, rows: int, shape: Shape) -> None:
         layers, _, _, groups, _, head = like.keys_values.shape
         self.keys_values = like.keys_values.new_zeros(layers, rows, 2, groups, shape.slots, head)
         self.ancestry = like.ancestry.new_zeros(rows, shape.width, shape.slots)
@@ -54,8 +54,8 @@ class _FixedOwnMemory(MaskedOwnMemory):
 
 
 class FixedSession(FusedSession):
-    own: _FixedOwnMemory
-    source: MaskedSourceMemory | None
+    cache: _FixedKVCache
+    cross_cache: MaskedCrossKVCache | None
 
     def __init__(self, sessions: Sequence[Any], decoder: Stack, shape: Shape) -> None:
         """`decoder` is the sessions' own, stacked."""
@@ -63,12 +63,12 @@ class FixedSession(FusedSession):
         self.shape, self.outputs = shape, [session.output for session in sessions]
         self.decoder, self.layers = decoder, decoder.layers[: len(first.layers)]
         self.attention_scale, self.position = first.attention_scale, first.position.new_zeros(rows, 1)
-        self.own, self.source = _FixedOwnMemory(first.own, rows, shape), None
-        if first.source:
+        self.cache, self.cross_cache = _FixedKVCache(first.cache, rows, shape), None
+        if first.cross_cache:
             size = (rows, shape.source_length)
-            blocks = [part.new_zeros(*size, *part.shape[2:]) for part in first.source.keys_values]
-            encoded = Encoded(blocks, first.source.padding.new_zeros(size), first.source.heads)
-            self.source = MaskedSourceMemory(encoded, torch.arange(rows, device=self.position.device))
+            blocks = [part.new_zeros(*size, *part.shape[2:]) for part in first.cross_cache.keys_values]
+            encoded = Encoded(blocks, first.cross_cache.padding.new_zeros(size), first.cross_cache.heads)
+            self.cross_cache = MaskedCrossKVCache(encoded, torch.arange(rows, device=self.position.device))
 
     def step_all(self, tokens: Tensor, parents: Tensor) -> list[Tensor]:
         """As `step`, with the logits of each member."""
@@ -77,7 +77,7 @@ class FixedSession(FusedSession):
         return [output(own).view(*tokens.shape, -1) for output, own in zip(self.outputs, x.chunk(members), strict=True)]
 
     def borrow(self, sessions: Sequence[Any]) -> None:
-        own, first, source = self.own, sessions[0].own, self.source
+        own, first, source = self.cache, sessions[0].cache, self.cross_cache
         used = first.used
         torch.arange(used - self.shape.width, used, out=own.slots)
         own.new_positions.fill_(first.length - 1)
@@ -87,23 +87,23 @@ class FixedSession(FusedSession):
         if source:
             source.padding.fill_(-torch.inf)[:, 0] = 0  # a row of padding must attend to something
         for rows, session in self._places(sessions):
-            own.keys_values[:, rows, ..., :used, :] = session.own.keys_values[..., :used, :]
-            own.ancestry[rows, :, :used] = session.own.ancestry[..., :used]
+            own.keys_values[:, rows, ..., :used, :] = session.cache.keys_values[..., :used, :]
+            own.ancestry[rows, :, :used] = session.cache.ancestry[..., :used]
             self.position[rows] = session.position
             if source:
-                length = session.source.padding.size(1)
-                source.padding[rows, :length] = session.source.padding
-                for block, part in zip(source.keys_values, session.source.keys_values, strict=True):
+                length = session.cross_cache.padding.size(1)
+                source.padding[rows, :length] = session.cross_cache.padding
+                for block, part in zip(source.keys_values, session.cross_cache.keys_values, strict=True):
                     block[rows, :length] = part
 
     def hand_back(self, sessions: Sequence[Any], steps: int) -> None:
         for rows, session in self._places(sessions):
-            theirs = session.own
+            theirs = session.cache
             new = slice(theirs.used, theirs.used + steps * self.shape.width)
             theirs.claim(new.stop - new.start)
-            theirs.keys_values[..., new, :] = self.own.keys_values[:, rows, ..., new, :]
-            theirs.positions[new] = self.own.positions[new]
-            theirs.ancestry = self.own.ancestry[rows, :, : theirs.ancestry.size(2)].clone()
+            theirs.keys_values[..., new, :] = self.cache.keys_values[:, rows, ..., new, :]
+            theirs.positions[new] = self.cache.positions[new]
+            theirs.ancestry = self.cache.ancestry[rows, :, : theirs.ancestry.size(2)].clone()
             theirs.length += steps
             session.position += steps
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fairseq_ext.backends.fused.attention import Heads
 from fairseq_ext.backends.fused.backend import CausalBackend, FusedBackend
 from fairseq_ext.backends.fused.layers import Attention, Embedding, FeedForward, Layer, LayerNorm, Stack, Transform
-from fairseq_ext.backends.fused.linear import AdaptedLinear, Linear, Product
+from fairseq_ext.backends.fused.linear import AdaptedLinear, Linear, Matmul
 from fairseq_ext.backends.fused.packing import Packer
 from fairseq_ext.backends.fused.positions import RelativeBias, Rotary
 
@@ -76,7 +76,7 @@ class Fuser:
 
     def _bart(self, pre_norm: bool, stack: Any) -> Stack:
         def layer(block: Any) -> Layer:
-            expand, contract = self._product([block.fc1], activation=self.activation), self._product([block.fc2])
+            expand, contract = self._matmul([block.fc1], activation=self.activation), self._matmul([block.fc2])
             own, cross = block.self_attn, getattr(block, "encoder_attn", None)
             heads = Heads(own.num_heads, own.num_heads, own.head_dim, own.scaling)
             norm = LayerNorm(block.self_attn_layer_norm)
@@ -86,7 +86,7 @@ class Fuser:
                 FeedForward(LayerNorm(block.final_layer_norm), expand, contract),
                 cross
                 and self._attention(LayerNorm(block.encoder_attn_layer_norm), [cross.q_proj], cross.out_proj, heads),
-                cross and self._product([cross.k_proj, cross.v_proj]),
+                cross and self._matmul([cross.k_proj, cross.v_proj]),
             )
 
         words, positions = stack.embed_tokens, stack.embed_positions
@@ -108,15 +108,15 @@ class Fuser:
         def layer(block: Any) -> Layer:
             first, *middle, last = block.layer
             own, dense = first.SelfAttention, last.DenseReluDense
-            expand = self._product([dense.wi_0 if config.is_gated_act else dense.wi], activation=self.activation)
-            gate = self._product([dense.wi_1]) if config.is_gated_act else None
+            expand = self._matmul([dense.wi_0 if config.is_gated_act else dense.wi], activation=self.activation)
+            gate = self._matmul([dense.wi_1]) if config.is_gated_act else None
             cross = middle[0].EncDecAttention if middle else None
             return Layer(
                 True,
                 self._attention(_rms_norm(first.layer_norm), [own.q, own.k, own.v], own.o, heads),
-                FeedForward(_rms_norm(last.layer_norm), expand, self._product([dense.wo]), gate),
+                FeedForward(_rms_norm(last.layer_norm), expand, self._matmul([dense.wo]), gate),
                 cross and self._attention(_rms_norm(middle[0].layer_norm), [cross.q], cross.o, heads),
-                cross and self._product([cross.k, cross.v]),
+                cross and self._matmul([cross.k, cross.v]),
             )
 
         reach = config.relative_attention_max_distance
@@ -134,8 +134,8 @@ class Fuser:
             heads = Heads(stack.config.num_attention_heads, stack.config.num_key_value_heads, own.head_dim, own.scaling)
             head_norm = _head_norm(own, heads) if hasattr(own, "q_norm") else None
             norm, parts = _rms_norm(block.input_layernorm), [own.q_proj, own.k_proj, own.v_proj]
-            expand = self._product([dense.gate_proj], activation=self.activation)
-            contract, gate = self._product([dense.down_proj]), self._product([dense.up_proj])
+            expand = self._matmul([dense.gate_proj], activation=self.activation)
+            contract, gate = self._matmul([dense.down_proj]), self._matmul([dense.up_proj])
             return Layer(
                 True,
                 self._attention(norm, parts, own.o_proj, heads, head_norm),
@@ -151,9 +151,9 @@ class Fuser:
     def _attention(
         self, norm: Transform, parts: list[Any], output: Any, heads: Heads, head_norm: Any = None
     ) -> Attention:
-        return Attention(norm, self._product(parts), self._product([output]), heads, head_norm)
+        return Attention(norm, self._matmul(parts), self._matmul([output]), heads, head_norm)
 
-    def _product(self, modules: Sequence[Any], activation: str = "none") -> Product:
+    def _matmul(self, modules: Sequence[Any], activation: str = "none") -> Matmul:
         """The modules' outputs side by side, with any adapters."""
         bases = [getattr(module, "base_layer", module) for module in modules]
         adapted = any(module is not base for module, base in zip(modules, bases, strict=True))

@@ -35,7 +35,7 @@ def half_pays(weight: Tensor, rows: float) -> bool:
 
 
 def _fits_in_half(weight: Tensor) -> bool:
-    if not (weight.is_cpu and weight.dtype == torch.float32 and has_half_products()):
+    if not (weight.is_cpu and weight.dtype == torch.float32 and has_half_matmul()):
         return False
     return all(
         bool(((rows - rows.half()).norm(dim=1) <= NEGLIGIBLE * rows.norm(dim=1)).all())
@@ -44,7 +44,7 @@ def _fits_in_half(weight: Tensor) -> bool:
 
 
 @functools.cache
-def has_half_products() -> bool:
+def has_half_matmul() -> bool:
     """Whether they exist here, and leave the input in float32."""
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return False

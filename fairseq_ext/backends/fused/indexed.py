@@ -61,7 +61,7 @@ def _key_heads(heads: Heads) -> Tensor:
     return torch.arange(heads.queries)[:, None] // (heads.queries // heads.keys)
 
 
-class IndexedOwnMemory:
+class IndexedKVCache:
     """A new token takes the place of one that no live hypothesis descends from, so the tables stay in the cache."""
 
     def __init__(self, like: Tensor, layers: int, rows: int, heads: Heads, relative: RelativeBias | None) -> None:
@@ -139,7 +139,7 @@ class IndexedOwnMemory:
         return self.new
 
 
-class IndexedSourceMemory:
+class IndexedCrossKVCache:
     def __init__(self, encoded: Encoded, sources: Tensor) -> None:
         self.tables = [Table(part.flatten(0, 1).float()) for part in encoded.keys_values]
         self.padding, self.heads, self.sources = encoded.padding.float(), encoded.heads, sources

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fairseq_ext.backends.fused.attention import Heads
-from fairseq_ext.backends.fused.linear import Product
+from fairseq_ext.backends.fused.linear import Matmul
 from fairseq_ext.backends.fused.positions import RelativeBias, Rotary
 
 Transform = Callable[[Tensor], Tensor]
@@ -19,8 +19,8 @@ class Attention:
     """Self-attention's `project` gives q, k and v; cross-attention's gives only q."""
 
     norm: Transform
-    project: Product
-    output: Product
+    project: Matmul
+    output: Matmul
     heads: Heads
     head_norm: Transform | None = None  # of each head of the queries and keys
 
@@ -28,9 +28,9 @@ class Attention:
 @dataclass(frozen=True)
 class FeedForward:
     norm: Transform
-    expand: Product
-    contract: Product
-    gate: Product | None = None
+    expand: Matmul
+    contract: Matmul
+    gate: Matmul | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.contract(self.expand(x).mul_(self.gate(x)) if self.gate else self.expand(x))
@@ -42,7 +42,7 @@ class Layer:
     self_attention: Attention
     feed_forward: FeedForward
     cross_attention: Attention | None = None
-    project_source: Product | None = None  # the encoder's output -> cross-attention's keys and values
+    project_source: Matmul | None = None  # the encoder's output -> cross-attention's keys and values
 
     def __call__(
         self,
@@ -75,14 +75,14 @@ class Layer:
 
 @dataclass(frozen=True)
 class Embedding:
-    words: Tensor
+    table: Tensor
     scale: float = 1
     positions: Tensor | None = None  # row 0 is the first position
     norm: Transform | None = None
 
     def __call__(self, tokens: Tensor, positions: Tensor) -> Tensor:
         """(R, Q) and positions that broadcast to it -> (R * Q, width)."""
-        x = F.embedding(tokens, self.words).mul_(self.scale)
+        x = F.embedding(tokens, self.table).mul_(self.scale)
         if self.positions is not None:
             x += F.embedding(positions, self.positions)
         x = x.flatten(0, 1)
@@ -98,7 +98,7 @@ class Stack:
     rotary: Rotary | None = None
 
     def rotation(self, positions: Tensor) -> Callable[[Tensor], None] | None:
-        return self.rotary.at(positions, self.embedding.words.dtype) if self.rotary else None
+        return self.rotary.at(positions, self.embedding.table.dtype) if self.rotary else None
 
     def finish(self, x: Tensor) -> Tensor:
         return self.final_norm(x) if self.final_norm else x

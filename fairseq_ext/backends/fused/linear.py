@@ -52,7 +52,7 @@ class AdaptedLinear:
         return self.activate(self.base(x).addmm_(self.down(x), self.up))
 
 
-Product = Linear | AdaptedLinear
+Matmul = Linear | AdaptedLinear
 
 
 @functools.cache

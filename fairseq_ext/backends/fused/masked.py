@@ -14,7 +14,7 @@ from fairseq_ext.backends.fused.positions import RelativeBias
 WINDOW_STRIDE = 32
 
 
-class MaskedOwnMemory:
+class MaskedKVCache:
     def __init__(self, like: Tensor, layers: int, rows: int, heads: Heads, relative: RelativeBias | None) -> None:
         self.keys_values = like.new_zeros(layers, rows, 2, heads.keys, 0, heads.width)
         self.ancestry = like.new_zeros(rows, 1, 0)  # a bias, (R, W, window)
@@ -72,7 +72,7 @@ class MaskedOwnMemory:
             )
 
 
-class MaskedSourceMemory:
+class MaskedCrossKVCache:
     def __init__(self, encoded: Encoded, sources: Tensor) -> None:
         self.keys_values, self.padding, self.heads = encoded
         self.keep(sources)

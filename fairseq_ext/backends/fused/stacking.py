@@ -37,7 +37,7 @@ class _StackedEmbedding:
     """The tables are too large to copy, and reading them is cheap."""
 
     def __init__(self, parts: Sequence[Embedding]) -> None:
-        self.parts, self.words = parts, parts[0].words
+        self.parts, self.table = parts, parts[0].table
 
     def __call__(self, tokens: Tensor, positions: Tensor) -> Tensor:
         shares = zip(self.parts, tokens.chunk(len(self.parts)), positions.chunk(len(self.parts)), strict=True)
@@ -54,7 +54,7 @@ def shape_of(part: Any) -> Any:
     if type(part) is LayerNorm:
         return part.weight.shape, part.eps
     if type(part) is Embedding:
-        return part.words.size(1)
+        return part.table.size(1)
     if is_dataclass(part):
         return tuple(shape_of(getattr(part, item.name)) for item in fields(part))
     if isinstance(part, list | tuple):

@@ -1,0 +1,1 @@
+"""fairseq's own checkpoints. Importing a module of this package imports fairseq."""

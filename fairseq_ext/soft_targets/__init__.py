@@ -1,5 +1,0 @@
-"""The store of translations with their teacher's top-k distributions. Reading it needs only NumPy."""
-
-from fairseq_ext.soft_targets.reader import Store
-
-__all__ = ["Store"]

@@ -1,5 +1,6 @@
 """A run's raw text: which lines of the user's files serve for what."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -30,7 +31,7 @@ def monolingual(settings: Settings, language: str, *, held_out: bool = False) ->
 
 
 def is_changed_by_splitting(settings: Settings, language: str) -> bool:
-    """Whether the sentences that a run uses are other than the file's lines."""
+    """Whether sentence splitting changes any of the lines that the run uses."""
     if not settings.split:
         return False
     whole = replace(settings, split=False)
@@ -38,7 +39,7 @@ def is_changed_by_splitting(settings: Settings, language: str) -> bool:
         plain_line(line) != plain_line(sentence)
         for held_out in (True, False)
         for line, sentence in itertools.zip_longest(
-            *(monolingual(each, language, held_out=held_out) for each in (whole, settings)), fillvalue=""
+            *(monolingual(variant, language, held_out=held_out) for variant in (whole, settings)), fillvalue=""
         )
     )
 
@@ -53,7 +54,15 @@ def check_monolingual(settings: Settings, languages: Iterable[str]) -> None:
 
 def check_parallel(prefix: str, pair: Direction) -> int:
     """Returns how many pairs there are."""
-    return count_lines(*(file_of(prefix, language) for language in pair))
+    files = tuple(file_of(prefix, language) for language in pair)
+    stats = (file.stat() for file in files if file.exists())
+    return _count_pairs(files, *((stat.st_size, stat.st_ctime_ns) for stat in stats))
+
+
+@functools.lru_cache(256)
+def _count_pairs(files: tuple[Path, ...], *versions: tuple[int, int]) -> int:
+    """Cached, since both sides need the count. `versions` is in the key, so a changed file is counted again."""
+    return count_lines(*files)
 
 
 def parallel(prefix: str, pair: Direction, *, target: bool) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """What the search needs from a model.
 
-Shapes: R rows (one for each sentence and view), W hypotheses a row, T tokens, V words.
+Shapes: R rows (one for each sentence and view), W hypotheses a row, T tokens, V the vocabulary size.
 """
 
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ class Session(Protocol):
         """Extend hypothesis `parents[r, w]` of row r by `tokens[r, w]`. (R, W) -> logits (R, W, V)."""
 
     def keep(self, rows: Tensor) -> None:
-        """Go on with these rows only."""
+        """Drop all rows but these, as when sentences finish."""
 
 
 class Backend(Protocol):
@@ -50,10 +50,10 @@ class Backend(Protocol):
     def check_weakening(self, weakening: Weakening) -> None: ...
 
     def encode(self, sources: Sequence[Tokens]) -> Any:
-        """Whatever `start` needs to know of these framed sources."""
+        """Whatever `start` needs of these sources, which already have their tags or prompt."""
 
     def start(self, encoded: Any, sources: Tensor, tokens: Tensor, weakening: Weakening) -> tuple[Session, Tensor]:
-        """Read `tokens[r]` given encoded source number `sources[r]`. (R, T) -> logits (R, T, V)."""
+        """Prefill row r with `tokens[r]`, given encoded source number `sources[r]`. (R, T) -> logits (R, T, V)."""
 
 
 def pad_rows(rows: Sequence[Sequence[int]], pad: int, device: torch.device, *, left: bool = False) -> Tensor:
@@ -75,7 +75,7 @@ def flat_rows(rows: Tensor, width: int) -> Tensor:
 
 
 def left_padded(prompts: Sequence[Tokens], following: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Tokens, attention mask and positions of prompts that end in one column, and what follows them."""
+    """Tokens, attention mask and positions of the left-padded prompts, each followed by its row of `following`."""
     tokens = torch.cat([pad_rows(prompts, -1, following.device, left=True), following], dim=1)
     mask = (tokens >= 0).long()
     return tokens.clamp(min=0), mask, (mask.cumsum(1) - 1).clamp(min=0)

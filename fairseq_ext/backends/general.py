@@ -21,7 +21,7 @@ class GeneralBackend:
         self.left_pad = left_pad
         self.layers = DecoderLayers(model.decoder)
         for module in model.modules():
-            if isinstance(module, BeamableMM):  # it takes every few rows for one sentence's beam, and ours vary
+            if isinstance(module, BeamableMM):  # it assumes a fixed number of rows for each sentence; ours varies
                 module.set_beam_size(None)
         self.device = next(model.parameters()).device
         self.max_source_length = int(self.encoder.max_positions()) if self.encoder else sys.maxsize

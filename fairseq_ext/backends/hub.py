@@ -1,4 +1,4 @@
-"""Decodes with any transformers model, through the model's own modules and cache."""
+"""Decodes with any transformers model, through the model's own modules and KV cache."""
 
 import copy
 from collections.abc import Sequence
@@ -51,7 +51,7 @@ class HubBackend:
         return session, session.run(whole[:, encoded.shared :], tokens.size(1))
 
     def _read_prefix(self, tokens: Tokens) -> Any:
-        """Its cache, if that holds every token's keys and values. A recurrent state cannot be cut or shifted."""
+        """The prefix's KV cache, or None unless it has every token: a recurrent state cannot be cut or shifted."""
         cache = self.network(
             input_ids=torch.tensor([tokens], device=self.device), use_cache=True, logits_to_keep=1
         ).cache
@@ -63,7 +63,7 @@ class HubBackend:
 
 
 def _behind_padding(prefix: Any, length: int, padding: Tensor, layers: int | None) -> Any:
-    """The cache of the first `length` columns of rows that begin with this much padding, then the prefix."""
+    """The KV cache of the first `length` columns, where row r has `padding[r]` pads and then the prefix."""
     cache = copy.copy(prefix)
     places = (torch.arange(length, device=padding.device) - padding[:, None]).clamp(min=0)
     cache.layers = [copy.copy(layer) for layer in prefix.layers[:layers]]
@@ -96,7 +96,7 @@ class HubSession:
         """The logits after each of the last `wanted` tokens."""
         network, common = self.backend.network, {"attention_mask": self.mask, "cache": self.cache, "use_cache": True}
         if self.encoded is None:
-            # Each model knows what it wants of these: a recurrent one drops the mask after its prompt.
+            # The model picks its inputs, since they differ: a recurrent one drops the mask after its prompt.
             inputs = network.prepare_inputs_for_generation(
                 tokens,
                 position_ids=(self.mask.cumsum(1) - 1).clamp(min=0),

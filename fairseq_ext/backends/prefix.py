@@ -1,4 +1,4 @@
-"""Keeps what a language model computed for the start that its prompts share."""
+"""Prefix caching: keeps a language model's KV cache for the tokens that all its prompts begin with."""
 
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
@@ -14,7 +14,7 @@ class SharedPrefix(Generic[State]):
         self._kept: tuple[Tokens, State] | None = None
 
     def of(self, prompts: Sequence[Tokens]) -> tuple[int, State | None]:
-        """How many tokens need no computing, and a state that begins with theirs. Each prompt keeps one."""
+        """How many leading tokens are cached, and a state that begins with them. A prompt's last token never is."""
         shared = common_start([prompt[:-1] for prompt in prompts])
         if not shared:
             return 0, None

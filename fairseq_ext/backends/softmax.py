@@ -12,8 +12,8 @@ from torch import Tensor
 
 LOG2_E = math.log2(math.e)
 SAFE_SUMS = 1e-15, 1e30
-FEWEST_ROWS, FEWEST_LOGITS = 128, 1 << 16  # either repays the extra operations
-CACHED_LOGITS = 1 << 17  # for each thread, with room for their exponentials
+FEWEST_ROWS, FEWEST_LOGITS = 128, 1 << 16  # reaching either one repays the extra operations
+CACHED_LOGITS = 1 << 17  # fit one thread's CPU cache, with room for their exponentials
 
 
 def pays(logits: Tensor) -> bool:
@@ -40,9 +40,9 @@ def mixture(logits: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
     mixed = _quick_mixture(logits, weights)
     if mixed is None:
         mixed, seen = logits[0].softmax(-1, dtype=torch.float32), weights[0]
-        for own, weight in zip(logits[1:], weights[1:], strict=True):
+        for member_logits, weight in zip(logits[1:], weights[1:], strict=True):
             seen += weight
-            mixed.lerp_(own.softmax(-1, dtype=torch.float32), weight / seen)
+            mixed.lerp_(member_logits.softmax(-1, dtype=torch.float32), weight / seen)
     return mixed
 
 
@@ -73,4 +73,4 @@ def _safe(sums: Tensor) -> bool:
 
 def _cached_parts(*alike: Tensor) -> Iterator[tuple[Tensor, ...]]:
     rows = max(1, CACHED_LOGITS * torch.get_num_threads() * len(alike[0]) // alike[0].numel())
-    return zip(*(each.split(rows) for each in alike), strict=True)
+    return zip(*(tensor.split(rows) for tensor in alike), strict=True)

@@ -13,7 +13,7 @@ SAMPLES, SAMPLE_BYTES = 64, 4096
 
 
 def file_digest(paths: Iterable[Path], *, like: str = PREFIX) -> str:
-    """Of every byte, unless it is to be compared with a stored digest, `like`, that was only of samples."""
+    """Hashes every byte, or only samples if `like`, the stored digest to compare with, is a sampled one."""
     if not like.startswith(PREFIX):
         return _sampled_digest(paths)
     stats = ((path.resolve(), path.stat()) for path in paths)
@@ -23,7 +23,7 @@ def file_digest(paths: Iterable[Path], *, like: str = PREFIX) -> str:
 
 @functools.lru_cache(256)
 def _block_digests(path: Path, size: int, *times: int) -> bytes:
-    """Block by block, so that every core hashes. The times keep a changed file from being taken from the cache."""
+    """Block by block, so that every core hashes. `times` is in the cache key, so a changed file is hashed again."""
 
     def block_digest(start: int) -> bytes:
         digest = hashlib.sha256()

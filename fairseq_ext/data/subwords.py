@@ -16,7 +16,7 @@ from fairseq_ext.text.lines import plain_line, read_lines
 MODEL = "spm.model"
 TRAINING_SENTENCES = 5_000_000  # SentencePiece samples this many, to bound its memory
 
-Encoder = tuple[Any, Callable[[str], str]]  # a dictionary, and what turns raw text into its words
+Encoder = tuple[Any, Callable[[str], str]]  # a dictionary, and what turns raw text into its tokens
 
 
 def subword_encoder(model: str | Path, dictionary: str | Path | None = None) -> Encoder:
@@ -25,17 +25,17 @@ def subword_encoder(model: str | Path, dictionary: str | Path | None = None) -> 
         pieces = sentencepiece.SentencePieceProcessor(model_file=str(model))
     except (OSError, RuntimeError):
         raise InputError(f"{model} is not a SentencePiece model") from None
-    words = Dictionary.load(str(dictionary)) if dictionary else Dictionary()
+    vocabulary = Dictionary.load(str(dictionary)) if dictionary else Dictionary()
     for number in range(0 if dictionary else pieces.get_piece_size()):
         if not (pieces.is_control(number) or pieces.is_unknown(number)):
-            words.add_symbol(pieces.id_to_piece(number))
-    return words, lambda line: " ".join(pieces.encode(line, out_type=str))
+            vocabulary.add_symbol(pieces.id_to_piece(number))
+    return vocabulary, lambda line: " ".join(pieces.encode(line, out_type=str))
 
 
 def train_sentencepiece(files: Sequence[str], size: int, model: Path) -> None:
     if not files:
         raise InputError("a SentencePiece model is trained on --train or --mono text: give some, or a model")
-    # Its C++ hears no signal until it ends, which takes minutes, so it runs in a process that can be killed.
+    # The C++ trainer ignores signals until it ends, which takes minutes, so it runs in a process that can be killed.
     outcome, report = multiprocessing.Pipe(duplex=False)
     trainer = multiprocessing.Process(target=_run_trainer, args=(files, size, model, report))
     trainer.start()
@@ -54,7 +54,7 @@ def train_sentencepiece(files: Sequence[str], size: int, model: Path) -> None:
 
 
 def _run_trainer(files: Sequence[str], size: int, model: Path, report: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     try:
         with open(model, "wb") as writer:
             sentencepiece.SentencePieceTrainer.train(

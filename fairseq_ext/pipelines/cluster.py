@@ -43,7 +43,7 @@ class Cluster:
             raise InputError(f"cannot use SLURM: {str(error).splitlines()[0]}") from None
 
     def run(self, jobs: Sequence[Job], on_wait: Callable[[], object]) -> None:
-        """`jobs` include the finished ones, so that a job has as many threads whenever it is run."""
+        """`jobs` include the finished ones, so that a job gets the same number of threads in a resumed run."""
         slots = self._slots(len(jobs))
         waiting = [job for job in jobs if not job.marker.exists()]
         running: dict[int, tuple[Job, Any]] = {}
@@ -55,7 +55,7 @@ class Cluster:
                     running[slot] = job, self._submit(job, slots[slot])
                 time.sleep(POLL_SECONDS[self.settings.cluster])
                 has_ended = self._ended()
-                for slot in [slot for slot, each in running.items() if has_ended(*each)]:
+                for slot in [slot for slot, (job, handle) in running.items() if has_ended(job, handle)]:
                     _check_outcome(*running.pop(slot), 0 if self.local else SHARED_FILES_SECONDS)
                 on_wait()
         finally:
@@ -69,7 +69,7 @@ class Cluster:
         return lambda job, handle: job.has_outcome if queued is None else handle.job_id not in queued
 
     def _queued(self) -> list[str] | None:
-        """None while SLURM does not answer. submitit asks sacct, and waits for ever on a cluster without accounting."""
+        """Our jobs' ids, or None while SLURM is down. submitit asks sacct, which never reports without accounting."""
         command = ["squeue", "--me", "--all", "--noheader", "--format=%i"]  # --all has the hidden partitions
         try:
             queue = subprocess.run(command, capture_output=True, text=True, check=True, timeout=SQUEUE_SECONDS)
@@ -90,7 +90,7 @@ class Cluster:
         count = min(jobs, self.settings.parallel or (groups if self.gpus else self.cores))
         gpus = [self.devices[slot % groups * self.gpus :][: self.gpus] for slot in range(count)]
         threads = [f"{library}_NUM_THREADS={max(self.cores // count, 1)}" for library in ("OMP", "MKL")]
-        return [[*threads, f"CUDA_VISIBLE_DEVICES={','.join(own)}"] for own in gpus]
+        return [[*threads, f"CUDA_VISIBLE_DEVICES={','.join(devices)}"] for devices in gpus]
 
     def _submit(self, job: Job, environment: Sequence[str]) -> Any:
         executor = self._executor(job.marker.parent, job.marker.parents[1].name, environment)
@@ -108,23 +108,23 @@ class Cluster:
         else:
             executor = submitit.SlurmExecutor(folder)
             gpus = {"gpus_per_node": self.gpus} if self.gpus else {}
-            own = {"job_name": name, **SLURM_DEFAULTS, **gpus, **self.settings.slurm}
-            executor.update_parameters(**{**own, "stderr_to_stdout": True})
+            parameters = {"job_name": name, **SLURM_DEFAULTS, **gpus, **self.settings.slurm}
+            executor.update_parameters(**{**parameters, "stderr_to_stdout": True})
         return executor
 
 
 @contextmanager
 def _errors_to(log: Path) -> Iterator[None]:
-    """For the processes that are started meanwhile."""
+    """Redirects standard error to `log`, for the child processes that are started meanwhile."""
     log.parent.mkdir(parents=True, exist_ok=True)
-    own = os.dup(2)
+    saved_stderr = os.dup(2)
     try:
         with open(log, "ab") as file:
             os.dup2(file.fileno(), 2)
         yield
     finally:
-        os.dup2(own, 2)
-        os.close(own)
+        os.dup2(saved_stderr, 2)
+        os.close(saved_stderr)
 
 
 def _check_outcome(job: Job, handle: Any, patience: float) -> None:

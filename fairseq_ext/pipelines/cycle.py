@@ -22,7 +22,7 @@ class Cycle(Procedure[CycleSettings]):
         models = self.begin(self.starts)
         self.begin_validating(models[:1])
         loop = replace(self.main_loop(models, lambda learner, current: current[:1]), title="cycle")
-        # A model gained more from its own translations than from its own doubts.
+        # Learning from itself, a model gained more from hard labels than from soft targets.
         loop.plans = {**loop.plans, "model": replace(loop.plans["model"], soft=False)}
         loop.on_round = lambda: self.report.add_round(loop)
         loop.run(models)
@@ -44,7 +44,7 @@ class Cycle(Procedure[CycleSettings]):
         if teacher <= student:
             self.report.notes.append("The student began no worse than the model, so it had no gap to close.")
             return
-        closed = [(loop.score(each.trained[1]) - student) / (teacher - student) for each in loop.history[1:]]
+        closed = [(loop.score(cycle.trained[1]) - student) / (teacher - student) for cycle in loop.history[1:]]
         self.report.gap_closed = closed
         self.report.notes.append(
             f"The student began {teacher - student:.2f} behind the starting model. "

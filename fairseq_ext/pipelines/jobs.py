@@ -1,4 +1,4 @@
-"""A job: commands that run in one process, here or on a cluster. Running it again finishes it."""
+"""A job: commands that run in one process, here or on a cluster. An interrupted job resumes when it is run again."""
 
 import importlib
 import sys
@@ -34,7 +34,7 @@ class Job(Checkpointable):  # SLURM requeues it after a preemption or a time-out
         return self.marker.exists() or self.error_file.exists()
 
     def __call__(self) -> None:
-        # A job outlives a run that is killed. Its successor waits here, and then has nothing to do.
+        # A job outlives a killed run. The next run's copy of it waits for this lock, and then finds it done.
         with FileLock(self.marker.with_suffix(".lock")):
             if self.marker.exists():
                 return
@@ -59,8 +59,8 @@ def execute(command: Arguments) -> None:
         run_command(flags[0], flags[1:])
         return
     module: Any = importlib.import_module(f"fairseq_cli.{program.removeprefix('fairseq-')}")
-    own, sys.argv = sys.argv, list(command)
+    saved_argv, sys.argv = sys.argv, list(command)
     try:
         module.cli_main()
     finally:
-        sys.argv = own
+        sys.argv = saved_argv

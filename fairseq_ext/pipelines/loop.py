@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import mean
 
 from fairseq_ext.pipelines.model_flags import RunModel
+from fairseq_ext.pipelines.stages import Stage
 from fairseq_ext.pipelines.steps import Steps, TrainingPlan, title_of
 from fairseq_ext.pipelines.validation import Outputs, System, Validator, check_able
 from fairseq_ext.text.layouts import Direction
@@ -18,7 +19,7 @@ logger = logging.getLogger(__name__)
 class Round:
     number: int
     trained: list[RunModel]  # in round 0, the starting models
-    current: list[RunModel]  # what the next round goes on from
+    current: list[RunModel]  # the promoted models, which the next round starts from
     stores: list[Path] = field(default_factory=list)
 
 
@@ -26,14 +27,14 @@ class Round:
 class Loop:
     steps: Steps
     validator: Validator
-    teachers_of: Callable[[RunModel, Sequence[RunModel]], System]  # from a learner, and all current models
+    teachers_of: Callable[[RunModel, Sequence[RunModel]], System]  # (a learner, all current models) -> teachers
     plans: Mapping[str, TrainingPlan]  # by name
     rounds: int
     patience: int | None
     promote_worse: bool
     title: str = "round"
     checks_teachers: bool = True
-    rivals: Sequence[RunModel] = ()  # they do not learn, and may be chosen
+    rivals: Sequence[RunModel] = ()  # models that are not trained, but may be delivered
     on_round: Callable[[], object] = lambda: None
     history: list[Round] = field(default_factory=list)
     outputs: dict[RunModel, Outputs] = field(default_factory=dict)
@@ -54,7 +55,7 @@ class Loop:
             trained = self._train(number, current, stores)
             self._evaluate(number, trained)
             promoted = [self._promoted(*pair) for pair in zip(current, trained, strict=True)]
-            used = list(dict.fromkeys(store for own in stores for store in own.values()))
+            used = list(dict.fromkeys(store for by_direction in stores for store in by_direction.values()))
             self.history.append(Round(number, trained, promoted, used))
             self.on_round()
 
@@ -62,13 +63,13 @@ class Loop:
         """On validation data. Without a direction, the mean of all."""
         if self.steps.run.planning:
             return model.round  # as if every round gained
-        return mean(each.chrf for own, each in self.outputs[model].items() if direction in (None, own))
+        return mean(output.chrf for pair, output in self.outputs[model].items() if direction in (None, pair))
 
     def best(
         self, direction: Direction | None = None, *, name: str | None = None, rounds: int | None = None
     ) -> RunModel:
-        """Of the first rounds, or all. The earliest wins a tie, so no model is chosen that is worse than the start."""
-        models = [*self.rivals, *(model for each in self.history[:rounds] for model in each.trained)]
+        """The best model of the first `rounds`, or of all. The earliest wins a tie, so the start must be beaten."""
+        models = [*self.rivals, *(model for past in self.history[:rounds] for model in past.trained)]
         return max(
             (model for model in models if name in (None, model.name)), key=lambda model: self.score(model, direction)
         )
@@ -78,24 +79,28 @@ class Loop:
         steps, settings = self.steps, self.steps.settings
         teachers = [self.teachers_of(model, current) for model in current]
         stages = [
-            {each: steps.label(own, each, number) for each in settings.to_label(self.plans[model.name].directions)}
-            for model, own in zip(current, teachers, strict=True)
+            {
+                direction: steps.label(system, direction, number)
+                for direction in settings.to_label(self.plans[model.name].directions)
+            }
+            for model, system in zip(current, teachers, strict=True)
         ]
-        steps.run.finish(f"{self.title} {number}, label", [stage for own in stages for stage in own.values()])
+        steps.run.finish(f"{self.title} {number}, label", _all_stages(stages))
         if settings.label.filter:
             stages = [
-                {each: steps.filter(stage, own[0]) for each, stage in labelled.items()}
-                for labelled, own in zip(stages, teachers, strict=True)
+                {direction: steps.filter(stage, system[0]) for direction, stage in labelled.items()}
+                for labelled, system in zip(stages, teachers, strict=True)
             ]
-            steps.run.finish(f"{self.title} {number}, filter", [stage for own in stages for stage in own.values()])
-        return [{each: stage.folder / "store" for each, stage in own.items()} for own in stages]
+            steps.run.finish(f"{self.title} {number}, filter", _all_stages(stages))
+        return [{direction: stage.folder / "store" for direction, stage in labelled.items()} for labelled in stages]
 
     def _train(
         self, number: int, current: Sequence[RunModel], stores: Sequence[Mapping[Direction, Path]]
     ) -> list[RunModel]:
         plans = [self.plans[model.name] for model in current]
         planned = [
-            self.steps.distil(model, plan, own, number) for model, plan, own in zip(current, plans, stores, strict=True)
+            self.steps.distil(model, plan, labels, number)
+            for model, plan, labels in zip(current, plans, stores, strict=True)
         ]
         self.steps.run.finish(f"{self.title} {number}, train", [stage for stage, _ in planned])
         return [model for _, model in planned]
@@ -105,19 +110,19 @@ class Loop:
         found = self.validator.outputs(f"{title}, evaluate", [[model] for model in models], directions)
         self.outputs.update(zip(models, found, strict=True))
         for model in () if self.steps.run.planning else models:
-            scores = ", ".join(f"{'-'.join(each)} {self.score(model, each):.2f}" for each in directions)
+            scores = ", ".join(f"{'-'.join(direction)} {self.score(model, direction):.2f}" for direction in directions)
             logger.info("%s, %s: %s", title, model.name, scores)
 
     def _check_teachers(self, start: Sequence[RunModel]) -> None:
         settings = self.steps.settings
         labelled = settings.to_label(settings.directions)
-        directions = list(dict.fromkeys([*settings.directions, *labelled]))  # mostly a stage that is needed anyway
+        directions = list(dict.fromkeys([*settings.directions, *labelled]))  # usually round 0's stage, reused
         if not (settings.evaluate.least_chrf and self.checks_teachers):
             return
         for teachers in dict.fromkeys(tuple(self.teachers_of(model, start)) for model in start):
             (outputs,) = self.validator.outputs(f"{self.title} 0, evaluate the teacher", [teachers], directions)
-            for each in () if self.steps.run.planning else labelled:
-                check_able(title_of(teachers).removesuffix("-r0"), outputs[each], settings.evaluate.least_chrf)
+            for direction in () if self.steps.run.planning else labelled:
+                check_able(title_of(teachers).removesuffix("-r0"), outputs[direction], settings.evaluate.least_chrf)
 
     def _promoted(self, old: RunModel, new: RunModel) -> RunModel:
         return new if self.promote_worse or self.score(new) >= self.score(old) else old
@@ -131,3 +136,7 @@ class Loop:
             self.score(self.best(name=name)) - self.score(self.best(name=name, rounds=earlier)) for name in self.plans
         )
         return max(gains) < self.steps.settings.least_gain
+
+
+def _all_stages(by_learner: Sequence[Mapping[Direction, Stage]]) -> list[Stage]:
+    return [stage for by_direction in by_learner for stage in by_direction.values()]

@@ -71,7 +71,7 @@ class Report:
 
     def add_best_curve(self, name: str, loop: Loop) -> None:
         for direction in self.run.settings.directions:
-            best = [max(loop.score(model, direction) for model in each.trained) for each in loop.history]
+            best = [max(loop.score(model, direction) for model in past.trained) for past in loop.history]
             self.curves["-".join(direction)][name] = best
 
     def note_stop(self, loop: Loop) -> None:
@@ -87,17 +87,21 @@ class Report:
             )
 
     def conclude(self, comparisons: Sequence[Comparison]) -> None:
-        systems = list(dict.fromkeys(tuple(system) for each in comparisons for system in (*each.before, *each.after)))
+        compared = (system for comparison in comparisons for system in (*comparison.before, *comparison.after))
+        systems = list(dict.fromkeys(map(tuple, compared)))
         found = self.final_judge.outputs(self.final_judge.split, systems, self.run.settings.directions)
         if self.run.planning:
             return
         outputs = dict(zip(systems, found, strict=True))
-        for each in comparisons:
-            sides = [[outputs[tuple(system)][each.direction] for system in side] for side in (each.before, each.after)]
+        for comparison in comparisons:
+            sides = [
+                [outputs[tuple(system)][comparison.direction] for system in side]
+                for side in (comparison.before, comparison.after)
+            ]
             before, after = (mean(translated.chrf for translated in side) for side in sides)
             p_value = paired_p_value(*([translated.statistics for translated in side] for side in sides))
-            row = {"name": each.name, "direction": "-".join(each.direction), "before": before, "after": after}
-            self.comparisons.append({**row, "p_value": p_value})
+            row = {"name": comparison.name, "direction": "-".join(comparison.direction)}
+            self.comparisons.append({**row, "before": before, "after": after, "p_value": p_value})
         self._write()
 
     def as_json(self) -> dict[str, Any]:

@@ -35,8 +35,8 @@ def format_page(report: Mapping[str, Any]) -> str:
     parts.append("</div>")
     if report["labels"]:
         rows = [
-            [str(each["round"]), each["direction"], f"{each['sentences']:,}", listed(Counter(each["dropped"]))]
-            for each in report["labels"]
+            [str(store["round"]), store["direction"], f"{store['sentences']:,}", listed(Counter(store["dropped"]))]
+            for store in report["labels"]
         ]
         parts += ["<h2>Labels</h2>", _table([["round", "direction", "sentences", "dropped"], *rows])]
     return page_of(f"fairseq-ext {report['command']}", parts)
@@ -50,10 +50,10 @@ def _curve_rows(report: Mapping[str, Any], direction: str) -> Rows:
 
 def _comparison_rows(report: Mapping[str, Any]) -> Rows:
     rows = [[SPLITS[report["compared_on"]], "before", "after", "gain", "p"]]
-    for each in report["comparisons"]:
-        before, after = each["before"], each["after"]
-        numbers = f"{before:.2f}", f"{after:.2f}", f"{after - before:+.2f}", f"{each['p_value']:.3f}"
-        rows.append([f"{each['direction']}, {each['name']}", *numbers])
+    for comparison in report["comparisons"]:
+        before, after = comparison["before"], comparison["after"]
+        numbers = f"{before:.2f}", f"{after:.2f}", f"{after - before:+.2f}", f"{comparison['p_value']:.3f}"
+        rows.append([f"{comparison['direction']}, {comparison['name']}", *numbers])
     return rows
 
 

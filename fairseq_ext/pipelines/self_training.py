@@ -21,7 +21,7 @@ class SelfTraining(Procedure[SelfTrainSettings]):
     def __init__(self, settings: SelfTrainSettings) -> None:
         super().__init__(settings)
         given = settings.members or list(filter(None, [settings.build.start]))
-        self.starts = [starting_model(self.run, *each) for each in zip(names_for(given), given, strict=True)]
+        self.starts = [starting_model(self.run, name, path) for name, path in zip(names_for(given), given, strict=True)]
         if settings.members:
             self.check_models(self.starts)
         if settings.members and settings.control:
@@ -34,7 +34,7 @@ class SelfTraining(Procedure[SelfTrainSettings]):
         self.begin_validating(members)
         loop = self.main_loop(members, together)
         loop.on_round = lambda: self.report.add_round(loop, ensemble=len(members) > 1)
-        # Building can do harm, above all without parallel text.
+        # Building members can make them worse, above all without parallel text, so their start competes too.
         loop.rivals = [] if settings.members else [replace(start.model, name="start") for start in self.starts]
         loop.run(members)
         self.report.note_stop(loop)
@@ -42,17 +42,18 @@ class SelfTraining(Procedure[SelfTrainSettings]):
             self.report.notes.append(
                 "No member came to beat the model that they were built from, so that is delivered."
             )
-        by_direction = {f"best.{'-'.join(each)}": loop.best(each) for each in settings.directions}
+        by_direction = {f"best.{'-'.join(direction)}": loop.best(direction) for direction in settings.directions}
         self.deliver({"best": loop.best(), **(by_direction if settings.both_directions else {})})
 
         control = None
         if settings.control:
             control = self.main_loop(members, itself)
             control.title, control.checks_teachers = "control round", False
-            control.rounds, control.patience = len(loop.history) - 1, None  # for as many updates
+            control.rounds, control.patience = len(loop.history) - 1, None  # as many updates as the main run
             control.run(members)
             self.report.add_best_curve("control", control)
-        self.report.conclude([row for each in settings.directions for row in _comparisons(loop, control, each)])
+        rows = [row for direction in settings.directions for row in _comparisons(loop, control, direction)]
+        self.report.conclude(rows)
 
     def _build_plan(self, language: str) -> TrainingPlan:
         """The main pair and an auxiliary one, both ways, and what parallel text they have."""
@@ -61,16 +62,16 @@ class SelfTraining(Procedure[SelfTrainSettings]):
             settings.pair: settings.parallel,
             Direction(settings.build.pivot or settings.source_lang, language): settings.auxiliary[language],
         }
-        both_ways = {each: prefix for pair, prefix in prefixes.items() for each in (pair, pair.reversed())}
+        both_ways = {direction: prefix for pair, prefix in prefixes.items() for direction in (pair, pair.reversed())}
         for pair, prefix in prefixes.items():
             if prefix:
                 texts.check_parallel(prefix, pair)
             if not all(prefixes.values()):
                 texts.check_monolingual(settings, pair)
-        return TrainingPlan(list(both_ways), {each: prefix for each, prefix in both_ways.items() if prefix})
+        return TrainingPlan(list(both_ways), {direction: prefix for direction, prefix in both_ways.items() if prefix})
 
     def _build(self) -> list[RunModel]:
-        """A member for each auxiliary language: trained on its parallel text, then by itself where it lacks some."""
+        """A member for each auxiliary language: trained on parallel text, then self-trained if a pair has none."""
         settings, build = self.settings, self.settings.build
         if self.starts:
             (start,) = self.begin(self.starts)
@@ -83,8 +84,10 @@ class SelfTraining(Procedure[SelfTrainSettings]):
             name = f"with-{language}"
             members[name] = replace(start, name=name)
             if plan.parallel:
-                own = [*flags, "--criterion=label_smoothed_cross_entropy", f"--seed={settings.seed + index}"]
-                stage, members[name] = self.steps.train(members[name], list(plan.parallel), plan.parallel, own, build)
+                member_flags = [*flags, "--criterion=label_smoothed_cross_entropy", f"--seed={settings.seed + index}"]
+                stage, members[name] = self.steps.train(
+                    members[name], list(plan.parallel), plan.parallel, member_flags, build
+                )
                 stages.append(stage)
             if len(plan.parallel) < len(plan.directions):
                 unfinished[name] = plan
@@ -100,9 +103,10 @@ class SelfTraining(Procedure[SelfTrainSettings]):
 
     def _scratch_kind(self) -> ScratchKind:
         settings = self.settings
-        parallel: Parallel = {key: value for each in self.build_plans.values() for key, value in each.parallel.items()}
+        parallel: Parallel = {key: value for plan in self.build_plans.values() for key, value in plan.parallel.items()}
         files = [texts.file_of(prefix, direction.source) for direction, prefix in parallel.items()]
-        files += [texts.file_of(settings.mono, each.source) for each in settings.to_label(settings.directions)]
+        labelled = settings.to_label(settings.directions)
+        files += [texts.file_of(settings.mono, direction.source) for direction in labelled]
         languages = [*settings.pair, *settings.auxiliary]
         return ScratchKind(
             languages, list(dict.fromkeys(map(str, files))), settings.build.vocab_size, settings.build.lr

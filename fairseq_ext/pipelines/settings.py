@@ -31,7 +31,7 @@ class Labelling:
 class Optimising:
     updates: int = 1000
     max_tokens: int = 2000
-    lr: Optional[float] = None  # None: one that suits the model
+    lr: Optional[float] = None  # None: a learning rate that suits the model
     lora_rank: int = 16  # for hub models; 0 trains all weights
     flags: str = ""  # for fairseq-train
 
@@ -39,10 +39,10 @@ class Optimising:
 @dataclass
 class Training(Optimising):
     pairs: str = "backward"
-    soft: Optional[bool] = None  # None: soft, but for the model of a cycle, which is its own teacher
+    soft: Optional[bool] = None  # None: soft targets, except for a cycle's model, which is its own teacher
     denoise: bool = False
     parallel_copies: int = 2
-    keep_examples: bool = True  # in a prompted student's prompt
+    keep_examples: bool = True  # keep the few-shot examples in a student's prompt
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Settings:
     parallel: Optional[str] = None
     valid: Optional[str] = None
     test: Optional[str] = None
-    sentences: Optional[int] = None  # of each monolingual text
+    sentences: Optional[int] = None  # how many to use of each monolingual text; None: all
     split: bool = True  # False: each line of the monolingual text is one sentence
     model_flags: str = ""  # as fairseq-ext translate takes them
     examples: Optional[str] = None
@@ -102,12 +102,12 @@ class Settings:
 
     @property
     def directions(self) -> list[Direction]:
-        """Those that are learnt and scored."""
+        """The directions that are learnt and scored."""
         return [self.pair, self.pair.reversed()] if self.both_directions else [self.pair]
 
     def to_label(self, learnt: Sequence[Direction]) -> list[Direction]:
         forward = learnt if self.train.pairs != "backward" else []
-        backward = [each.reversed() for each in learnt] if self.train.pairs != "forward" else []
+        backward = [direction.reversed() for direction in learnt] if self.train.pairs != "forward" else []
         return list(dict.fromkeys([*forward, *backward]))
 
     def check(self) -> None:
@@ -131,8 +131,8 @@ class Settings:
 
     def at_least(self, least: int, *names: str) -> None:
         for name in names:
-            group, _, own = name.rpartition(".")
-            value = getattr(getattr(self, group) if group else self, own)
+            group, _, key = name.rpartition(".")
+            value = getattr(getattr(self, group) if group else self, key)
             check_range(name, value)
             if value is not None and value < least:
                 raise InputError(f"{name} must be at least {least}, not {value}")
@@ -208,7 +208,7 @@ def _override(text: str) -> DictConfig:
     if not name.endswith(("flags", "_lang")):
         return OmegaConf.from_dotlist([f"{name}={value}"])
     config = OmegaConf.create()
-    OmegaConf.update(config, name, value)  # as it stands, since YAML would find meanings in it
+    OmegaConf.update(config, name, value)  # as a plain string, since YAML would read `no` as false
     return config
 
 

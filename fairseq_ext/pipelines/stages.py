@@ -1,4 +1,4 @@
-"""The run folder. A stage's own folder is named by all that decides its result.
+"""The run folder. Each stage's folder is named by a digest of everything that decides its result.
 
 So a finished stage is found again, a changed setting leads to new folders from that stage on, and nothing that was
 made is overwritten.
@@ -42,7 +42,7 @@ class Stage:
     # Either jobs, or work for this process, which gets the folder to fill.
     jobs: list[Job] = field(default_factory=list)
     work: Callable[[Path], object] | None = None
-    shown: str = ""  # for a dry run, in place of that work
+    shown: str = ""  # what a dry run prints for `work`
     progress: Callable[[], float] = lambda: 0.0  # from 0 to 1
 
     @property
@@ -65,8 +65,8 @@ class Run:
         self.splits = functools.cache(functools.partial(texts.is_changed_by_splitting, settings))  # by language
 
     def stage(self, name: str, inputs: Sequence[object]) -> Stage:
-        """An input that names a file outside the run stands for its content."""
-        described = [self._describe(str(each)) for each in inputs]
+        """An input that names a file outside the run enters the key by its content, not its path."""
+        described = [self._describe(str(value)) for value in inputs]
         key = hashlib.sha256(json.dumps(described).encode()).hexdigest()[:KEY_DIGITS]
         return Stage(self.folder / "stages" / f"{name}.{key}", described)
 
@@ -126,7 +126,7 @@ class Run:
             self._check_unsplit_text()
 
     def _check_unsplit_text(self) -> None:
-        """A run from before that setting learnt from whole lines."""
+        """A run that was begun before the `split` setting existed trained on whole lines."""
         settings = self.settings
         for language in [*settings.pair, *getattr(settings, "auxiliary", ())]:
             patterns = (f"stages/data.mono.{language}-*", f"stages/held-out.{language}.*")
@@ -152,7 +152,7 @@ class Run:
                     bar.update(sum(stage.done or min(stage.progress(), 1) for stage in stages) - bar.n)
 
             for stage in (stage for stage in stages if stage.done):
-                for job in stage.jobs:  # it may have been run in other shards
+                for job in stage.jobs:  # a finished stage may have been run with another number of shards
                     job.marker.parent.mkdir(exist_ok=True)
                     job.marker.touch()
             self.cluster.run([job for stage in stages for job in stage.jobs], record_progress)
@@ -162,8 +162,8 @@ class Run:
         commands = [shlex.join(command) for job in stage.jobs for command in job.commands]
         write_json(folder / RECORD, {"inputs": stage.inputs, "commands": commands})
 
-    def _describe(self, word: str) -> str:
-        flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
+    def _describe(self, argument: str) -> str:
+        flag, equals, value = argument.partition("=") if argument.startswith("--") else ("", "", argument)
         return flag + equals + os.pathsep.join(map(self._describe_path, value.split(os.pathsep)))
 
     def _describe_path(self, text: str) -> str:

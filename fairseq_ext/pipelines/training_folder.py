@@ -16,8 +16,8 @@ LOG_TAIL = 4096
 
 
 def is_trained(folder: Path, updates: int) -> bool:
-    """Otherwise the folder is left ready to resume from. fairseq would go one update too far."""
-    # fairseq saves these atomically, and then copies them to the last one, which a kill can cut off.
+    """If not, the folder is left ready to resume. fairseq would train a finished model for one more update."""
+    # fairseq saves these atomically, and then copies them to checkpoint_last.pt, which a kill can cut off.
     numbered = sorted(folder.glob("checkpoint_*_*.pt"), key=_updates_in_name)
     try:
         state = read_checkpoint(str(folder / LAST))

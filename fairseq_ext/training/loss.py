@@ -1,7 +1,7 @@
 """(1 - α) · label-smoothed cross-entropy + α · T² · KL(teacher ‖ student), fused with the output projection.
 
 Each chunk of tokens is projected, scored and differentiated at once, so no tokens × vocabulary tensor
-outlives its chunk. Shapes: N tokens, D features, V words, k of the teacher's.
+outlives its chunk. Shapes: N tokens, D features, V the vocabulary size, k the teacher's top tokens.
 """
 
 import math
@@ -13,7 +13,7 @@ from torch import Tensor
 
 CHUNK_LOGITS = 1 << 22  # fits a CPU's cache
 GPU_CHUNK_LOGITS = 1 << 26
-FEWEST_ROWS = 128  # or adding to the weight's gradient costs more than computing it
+FEWEST_ROWS = 128  # in a chunk; with fewer, adding to the weight's gradient costs more than computing it
 TINY = 1e-30
 
 
@@ -70,8 +70,8 @@ class _FusedLoss(torch.autograd.Function):
             torch.zeros_like(x, dtype=exact) if differentiate and needed and x is not None else None
             for x, needed in zip(inputs, ctx.needs_input_grad, strict=False)
         ]
-        words = features.size(1) if weight is None else len(weight)
-        size = max(FEWEST_ROWS, (CHUNK_LOGITS if features.is_cpu else GPU_CHUNK_LOGITS) // words)
+        vocab_size = features.size(1) if weight is None else len(weight)
+        size = max(FEWEST_ROWS, (CHUNK_LOGITS if features.is_cpu else GPU_CHUNK_LOGITS) // vocab_size)
         sums = features.new_zeros(len(Sums._fields), dtype=exact)
         for start in range(0, len(features), size):
             rows = slice(start, start + size)
@@ -96,7 +96,7 @@ class _FusedLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        gradients, ctx.gradients = ctx.gradients, None  # scaled in place, so they serve once
+        gradients, ctx.gradients = ctx.gradients, None  # scaled in place, so backward can run only once
         scaled = (
             None if g is None else g.mul_(scale).to(dtype) for g, dtype in zip(gradients, ctx.dtypes, strict=True)
         )
@@ -109,34 +109,37 @@ def _loss_and_gradient(logits: Tensor, labels: Labels, options: LossOptions) -> 
     if options.cap:
         slope = 1 - logits.div_(options.cap).tanh_().square()
         logits.mul_(options.cap)
-    target, words = labels.target[:, None], logits.size(1)
+    target, vocab_size = labels.target[:, None], logits.size(1)
     best, p = logits.amax(1, keepdim=True), logits.softmax(1)
     normaliser = best - p.amax(1, keepdim=True).log()
     of_target = logits.gather(1, target)
     nll = normaliser - of_target
-    # fairseq's smoothing spreads ε over the other V - 1 words.
-    each = options.smoothing / (words - 1)
-    own = 1 - options.smoothing - each
-    cross_entropy = own * nll + each * (words * normaliser - logits.sum(1, keepdim=True)) if each else nll
+    # fairseq's smoothing spreads ε over the other V - 1 tokens.
+    other_weight = options.smoothing / (vocab_size - 1)
+    target_weight = 1 - options.smoothing - other_weight
+    cross_entropy = nll
+    if other_weight:
+        cross_entropy = target_weight * nll + other_weight * (vocab_size * normaliser - logits.sum(1, keepdim=True))
 
     share, kl, taught_sums = torch.ones_like(nll), torch.zeros_like(nll), nll.new_zeros(3)
     gradient = p
     if labels.top_tokens is not None and labels.top_log_probs is not None:
         teacher = labels.top_log_probs.to(logits.dtype)
         taught = teacher[:, :1] > -math.inf
-        # An entry that is not there repeats the first, so that it touches no other word.
+        # A missing entry (-inf) repeats the first token, so that the scatters touch no other token.
         tokens = labels.top_tokens.where(teacher > -math.inf, labels.top_tokens[:, :1])
         agrees = taught & (logits.gather(1, tokens[:, :1]) >= best)
         taught_sums = torch.stack([teacher.exp().sum(), agrees.sum(), taught.sum()])
         alpha = options.alpha * taught.to(logits.dtype)
         share = 1 - alpha
-        teacher = torch.cat([teacher[:, :1].where(taught, 0), teacher[:, 1:]], 1)  # valid, where it counts for nothing
+        # A row of all -inf would give NaN, so it gets a dummy distribution, whose weight is 0.
+        teacher = torch.cat([teacher[:, :1].where(taught, 0), teacher[:, 1:]], 1)
         divergence = _bucket if options.bucket else _renormalised
         kl, gradient = divergence(logits, normaliser, p, tokens, teacher, alpha, options.temperature)
         kl = kl * taught
-    gradient.scatter_add_(1, target, -own * share)
-    if each:
-        gradient.sub_(each * share)
+    gradient.scatter_add_(1, target, -target_weight * share)
+    if other_weight:
+        gradient.sub_(other_weight * share)
     loss = share * cross_entropy + (1 - share) * options.temperature**2 * kl
     totals = (x.sum() for x in (loss, nll, cross_entropy, (of_target >= best).to(nll.dtype), kl))
     return Sums(*totals, *taught_sums), gradient if slope is None else gradient.mul_(slope)
@@ -148,7 +151,7 @@ def _loss_and_gradient(logits: Tensor, labels: Labels, options: LossOptions) -> 
 def _renormalised(
     logits: Tensor, normaliser: Tensor, p: Tensor, tokens: Tensor, teacher: Tensor, alpha: Tensor, temperature: float
 ) -> tuple[Tensor, Tensor]:
-    """The teacher over its k words alone, and the student over all."""
+    """The teacher over its top k tokens alone, and the student over the whole vocabulary."""
     teacher = (teacher / temperature).log_softmax(1)
     if temperature == 1:
         student = logits.gather(1, tokens) - normaliser
@@ -162,9 +165,9 @@ def _renormalised(
 def _bucket(
     logits: Tensor, normaliser: Tensor, p: Tensor, tokens: Tensor, teacher: Tensor, alpha: Tensor, temperature: float
 ) -> tuple[Tensor, Tensor]:
-    """Both over k words and one class for all the rest."""
+    """Both over the top k tokens and one class for all the rest."""
     student = (logits.gather(1, tokens) - normaliser).masked_fill_(teacher == -math.inf, -math.inf)
-    # Summed, not taken from 1: a sure student's rest is below float32's precision there.
+    # Summed, because 1 - (the top k) would round to 0 in float32 for a confident student.
     rest = p.scatter_(1, tokens, 0).sum(1, keepdim=True).clamp_(min=TINY)
     teacher_rest = (1 - teacher.exp().sum(1, keepdim=True)).clamp_(min=0)
     teacher = (torch.cat([teacher, teacher_rest.log()], 1) / temperature).log_softmax(1)

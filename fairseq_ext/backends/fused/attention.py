@@ -1,4 +1,4 @@
-"""Attention over whole sequences, and what a decoder's memory of keys and values must offer.
+"""Attention over whole sequences, and the interfaces of the decoder's KV caches.
 
 Shapes: R rows, Q queries a row, N keys a row, H query heads, G key heads, D the width of a head.
 A bias is added to the scaled attention logits: -inf hides a key.
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fairseq_ext.backends.softmax import softmax
 
-FEW_QUERIES = 32  # below this, two batched products beat the CPU's flash attention
+FEW_QUERIES = 32  # below this, two batched matmuls beat the CPU's flash attention
 
 
 class Heads(NamedTuple):
@@ -40,7 +40,7 @@ class KVCache(Protocol):
         """Start every row with the same tokens: for each layer, (tokens, 2, G, D)."""
 
     def append_sequence(self, length: int, padding: Tensor | None) -> None:
-        """Make room for more tokens of each row's only hypothesis. Those marked (R, length) stay hidden."""
+        """Make room for more tokens of each row's only hypothesis. `padding` (R, length) marks those to hide."""
 
     def append_children(self, parents: Tensor) -> None:
         """Make room for a child of each of `parents` (R, W)."""

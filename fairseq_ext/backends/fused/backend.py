@@ -50,23 +50,24 @@ class FusedBackend(_Decoding):
             bias = bias + self.encoder.relative_bias(positions, positions)
         scale = self.encoder.layers[0].self_attention.heads.scale if self.encoder.layers else 1
         for layer in self.encoder.layers:
-            x = layer(x, lambda queries, own: attend(queries, own.unflatten(0, tokens.shape), bias, scale))
+            x = layer(x, lambda queries, kv: attend(queries, kv.unflatten(0, tokens.shape), bias, scale))
         x = self.encoder.finish(x)
         heads = cast(Attention, self.decoder.layers[0].cross_attention).heads
         projections = [cast(Matmul, layer.project_source) for layer in self.decoder.layers]
-        return Encoded([each(x).view(*tokens.shape, 2, heads.keys, -1) for each in projections], padding, heads)
+        keys_values = [project(x).view(*tokens.shape, 2, heads.keys, -1) for project in projections]
+        return Encoded(keys_values, padding, heads)
 
     def start(
         self, encoded: Encoded, sources: Tensor, tokens: Tensor, weakening: Weakening
     ) -> tuple["FusedSession", Tensor]:
-        memory = (MaskedCrossKVCache if self.static_shapes else IndexedCrossKVCache)(encoded, sources)
-        session = FusedSession(self, len(sources), weakening, memory)
+        cross_cache = (MaskedCrossKVCache if self.static_shapes else IndexedCrossKVCache)(encoded, sources)
+        session = FusedSession(self, len(sources), weakening, cross_cache)
         return session, session.logits(session.read(tokens), tokens)
 
 
 class Prompts(NamedTuple):
-    prefix: list[Tensor]  # for each layer, the keys and values of what all share, (tokens, 2, G, D)
-    rests: Tensor  # (prompts, T), padded with -1
+    prefix: list[Tensor]  # for each layer, the keys and values of the shared prefix, (tokens, 2, G, D)
+    rests: Tensor  # what follows the prefix, (prompts, T), padded with -1
 
 
 class CausalBackend(_Decoding):
@@ -114,9 +115,9 @@ class FusedSession:
         self.decoder, self.output, self.cross_cache = backend.decoder, backend.output, source
         self.layers = self.decoder.layers[: weakening.layers]
         self.attention_scale = weakening.attention_scale
-        memory = MaskedKVCache if backend.static_shapes else IndexedKVCache
+        cache_type = MaskedKVCache if backend.static_shapes else IndexedKVCache
         heads, like = self.layers[0].self_attention.heads, self.decoder.embedding.table
-        self.cache: KVCache = memory(like, len(self.layers), rows, heads, self.decoder.relative_bias)
+        self.cache: KVCache = cache_type(like, len(self.layers), rows, heads, self.decoder.relative_bias)
         self.position = torch.zeros(rows, 1, dtype=torch.long, device=backend.device)
 
     def read(self, tokens: Tensor, padding: Tensor | None = None) -> Tensor:

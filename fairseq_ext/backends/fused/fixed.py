@@ -58,7 +58,7 @@ class FixedSession(FusedSession):
     cross_cache: MaskedCrossKVCache | None
 
     def __init__(self, sessions: Sequence[Any], decoder: Stack, shape: Shape) -> None:
-        """`decoder` is the sessions' own, stacked."""
+        """`decoder` is the sessions' decoders, stacked."""
         first, rows = sessions[0], len(sessions) * shape.rows
         self.shape, self.outputs = shape, [session.output for session in sessions]
         self.decoder, self.layers = decoder, decoder.layers[: len(first.layers)]
@@ -74,21 +74,22 @@ class FixedSession(FusedSession):
         """As `step`, with the logits of each member."""
         members = len(self.outputs)
         x = self.decoder.finish(self.advance(tokens.repeat(members, 1), parents.repeat(members, 1)))
-        return [output(own).view(*tokens.shape, -1) for output, own in zip(self.outputs, x.chunk(members), strict=True)]
+        by_member = zip(self.outputs, x.chunk(members), strict=True)
+        return [output(features).view(*tokens.shape, -1) for output, features in by_member]
 
     def borrow(self, sessions: Sequence[Any]) -> None:
-        own, first, source = self.cache, sessions[0].cache, self.cross_cache
+        cache, first, source = self.cache, sessions[0].cache, self.cross_cache
         used = first.used
-        torch.arange(used - self.shape.width, used, out=own.slots)
-        own.new_positions.fill_(first.length - 1)
-        own.positions[:used] = first.positions[:used]
-        own.ancestry.fill_(-torch.inf)
+        torch.arange(used - self.shape.width, used, out=cache.slots)
+        cache.new_positions.fill_(first.length - 1)
+        cache.positions[:used] = first.positions[:used]
+        cache.ancestry.fill_(-torch.inf)
         self.position.zero_()
         if source:
             source.padding.fill_(-torch.inf)[:, 0] = 0  # a row of padding must attend to something
         for rows, session in self._places(sessions):
-            own.keys_values[:, rows, ..., :used, :] = session.cache.keys_values[..., :used, :]
-            own.ancestry[rows, :, :used] = session.cache.ancestry[..., :used]
+            cache.keys_values[:, rows, ..., :used, :] = session.cache.keys_values[..., :used, :]
+            cache.ancestry[rows, :, :used] = session.cache.ancestry[..., :used]
             self.position[rows] = session.position
             if source:
                 length = session.cross_cache.padding.size(1)
@@ -98,13 +99,13 @@ class FixedSession(FusedSession):
 
     def hand_back(self, sessions: Sequence[Any], steps: int) -> None:
         for rows, session in self._places(sessions):
-            theirs = session.cache
-            new = slice(theirs.used, theirs.used + steps * self.shape.width)
-            theirs.claim(new.stop - new.start)
-            theirs.keys_values[..., new, :] = self.cache.keys_values[:, rows, ..., new, :]
-            theirs.positions[new] = self.cache.positions[new]
-            theirs.ancestry = self.cache.ancestry[rows, :, : theirs.ancestry.size(2)].clone()
-            theirs.length += steps
+            lender = session.cache
+            new = slice(lender.used, lender.used + steps * self.shape.width)
+            lender.claim(new.stop - new.start)
+            lender.keys_values[..., new, :] = self.cache.keys_values[:, rows, ..., new, :]
+            lender.positions[new] = self.cache.positions[new]
+            lender.ancestry = self.cache.ancestry[rows, :, : lender.ancestry.size(2)].clone()
+            lender.length += steps
             session.position += steps
 
     def _places(self, sessions: Sequence[Any]) -> list[tuple[slice, Any]]:

@@ -69,30 +69,30 @@ def fuse(model: Any, packer: Packer) -> FusedBackend:
 
 
 def _stack(stack: Any, packer: Packer) -> Stack:
-    words = stack.embed_tokens.weight.detach()
+    token_embeddings = stack.embed_tokens.weight.detach()
     norm = stack.layernorm_embedding and LayerNorm(stack.layernorm_embedding)
     return Stack(
-        Embedding(words, stack.embed_scale, _positions(stack, words), norm),
+        Embedding(token_embeddings, stack.embed_scale, _positions(stack, token_embeddings), norm),
         # Iterating over a LayerDrop list directly would draw random numbers.
         [_layer(layer, packer) for layer in stack.layers.children()],
         stack.layer_norm and LayerNorm(stack.layer_norm),
     )
 
 
-def _positions(stack: Any, words: Tensor) -> Tensor | None:
+def _positions(stack: Any, token_embeddings: Tensor) -> Tensor | None:
     module, first = stack.embed_positions, stack.padding_idx + 1
     if module is None:
         return None
     if isinstance(module, modules.LearnedPositionalEmbedding):
         return module.weight.detach()[first:]
-    return module.get_embedding(first + stack.max_positions(), module.embedding_dim)[first:].to(words)
+    return module.get_embedding(first + stack.max_positions(), module.embedding_dim)[first:].to(token_embeddings)
 
 
 def _layer(layer: Any, packer: Packer) -> Layer:
     expand = packer.joined([layer.fc1], activation=ACTIVATIONS[layer.activation_fn])
     feed_forward = FeedForward(LayerNorm(layer.final_layer_norm), expand, packer.joined([layer.fc2]))
-    own, cross = layer.self_attn, getattr(layer, "encoder_attn", None)
-    self_attention = _attention(packer, own, layer.self_attn_layer_norm, own.k_proj, own.v_proj)
+    attention, cross = layer.self_attn, getattr(layer, "encoder_attn", None)
+    self_attention = _attention(packer, attention, layer.self_attn_layer_norm, attention.k_proj, attention.v_proj)
     if cross is None:
         return Layer(layer.normalize_before, self_attention, feed_forward)
     return Layer(

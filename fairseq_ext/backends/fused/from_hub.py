@@ -25,7 +25,7 @@ ACTIVATIONS = {
 PRE_NORM = {"m2m_100": True, "mbart": True, "marian": False, "bart": False, "fsmt": False}
 T5_TYPES = ("t5", "mt5")
 LLAMA_TYPES = ("llama", "mistral", "qwen2", "qwen3")
-FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")  # the others change with the length
+FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")  # RoPE types that do not depend on the sequence length
 
 
 def has_whole_attention(config: Any) -> bool:
@@ -52,23 +52,23 @@ def obstacle(network: Any) -> str | None:
 
 
 class Fuser:
-    """One for all members, so that adapters on one base share its packed weights too."""
+    """All members share one Fuser, so that adapters on one base share its packed weights too."""
 
     def __init__(self, packer: Packer) -> None:
         self.packer = packer
         self._outputs: dict[tuple[int, int], Linear] = {}
 
     @torch.no_grad()
-    def fuse(self, network: Any, words: int, limits: tuple[int, int]) -> FusedBackend | CausalBackend:
+    def fuse(self, network: Any, vocab_size: int, limits: tuple[int, int]) -> FusedBackend | CausalBackend:
         config, head = network.config, _head(network).weight
         self.activation = ACTIVATIONS[_activation(config)]
-        if (id(head), words) not in self._outputs:
+        if (id(head), vocab_size) not in self._outputs:
             scale = config.d_model**-0.5 if getattr(config, "scale_decoder_outputs", False) else 1
-            bias = network.final_logits_bias[0, :words] if hasattr(network, "final_logits_bias") else None
-            self._outputs[id(head), words] = self.packer.linear(
-                head[:words] if scale == 1 else head[:words] * scale, bias
+            bias = network.final_logits_bias[0, :vocab_size] if hasattr(network, "final_logits_bias") else None
+            self._outputs[id(head), vocab_size] = self.packer.linear(
+                head[:vocab_size] if scale == 1 else head[:vocab_size] * scale, bias
             )
-        output = self._outputs[id(head), words]
+        output = self._outputs[id(head), vocab_size]
         if config.model_type in LLAMA_TYPES:
             return CausalBackend(self._llama(network.model), output, limits)
         read: Any = self._t5 if config.model_type in T5_TYPES else partial(self._bart, PRE_NORM[config.model_type])
@@ -77,29 +77,30 @@ class Fuser:
     def _bart(self, pre_norm: bool, stack: Any) -> Stack:
         def layer(block: Any) -> Layer:
             expand, contract = self._matmul([block.fc1], activation=self.activation), self._matmul([block.fc2])
-            own, cross = block.self_attn, getattr(block, "encoder_attn", None)
-            heads = Heads(own.num_heads, own.num_heads, own.head_dim, own.scaling)
+            attn, cross = block.self_attn, getattr(block, "encoder_attn", None)
+            heads = Heads(attn.num_heads, attn.num_heads, attn.head_dim, attn.scaling)
             norm = LayerNorm(block.self_attn_layer_norm)
             return Layer(
                 pre_norm,
-                self._attention(norm, [own.q_proj, own.k_proj, own.v_proj], own.out_proj, heads),
+                self._attention(norm, [attn.q_proj, attn.k_proj, attn.v_proj], attn.out_proj, heads),
                 FeedForward(LayerNorm(block.final_layer_norm), expand, contract),
                 cross
                 and self._attention(LayerNorm(block.encoder_attn_layer_norm), [cross.q_proj], cross.out_proj, heads),
                 cross and self._matmul([cross.k_proj, cross.v_proj]),
             )
 
-        words, positions = stack.embed_tokens, stack.embed_positions
+        embeddings, positions = stack.embed_tokens, stack.embed_positions
         table = positions.weights if hasattr(positions, "weights") else positions.weight
-        scale = getattr(words, "embed_scale", None) or stack.embed_scale
+        scale = getattr(embeddings, "embed_scale", None) or stack.embed_scale
         first_norm, last_norm = (
             LayerNorm(getattr(stack, name)) if hasattr(stack, name) else None
             for name in ("layernorm_embedding", "layer_norm")
         )
         # As in fairseq, FSMT's positions are counted from after the padding's.
         offset = getattr(positions, "offset", 0 if positions.padding_idx is None else positions.padding_idx + 1)
-        table = table.detach()[offset:].to(words.weight)
-        return Stack(Embedding(words.weight.detach(), scale, table, first_norm), [*map(layer, stack.layers)], last_norm)
+        table = table.detach()[offset:].to(embeddings.weight)
+        embedding = Embedding(embeddings.weight.detach(), scale, table, first_norm)
+        return Stack(embedding, [*map(layer, stack.layers)], last_norm)
 
     def _t5(self, stack: Any) -> Stack:
         config = stack.config
@@ -107,13 +108,13 @@ class Fuser:
 
         def layer(block: Any) -> Layer:
             first, *middle, last = block.layer
-            own, dense = first.SelfAttention, last.DenseReluDense
+            attn, dense = first.SelfAttention, last.DenseReluDense
             expand = self._matmul([dense.wi_0 if config.is_gated_act else dense.wi], activation=self.activation)
             gate = self._matmul([dense.wi_1]) if config.is_gated_act else None
             cross = middle[0].EncDecAttention if middle else None
             return Layer(
                 True,
-                self._attention(_rms_norm(first.layer_norm), [own.q, own.k, own.v], own.o, heads),
+                self._attention(_rms_norm(first.layer_norm), [attn.q, attn.k, attn.v], attn.o, heads),
                 FeedForward(_rms_norm(last.layer_norm), expand, self._matmul([dense.wo]), gate),
                 cross and self._attention(_rms_norm(middle[0].layer_norm), [cross.q], cross.o, heads),
                 cross and self._matmul([cross.k, cross.v]),
@@ -130,15 +131,15 @@ class Fuser:
 
     def _llama(self, stack: Any) -> Stack:
         def layer(block: Any) -> Layer:
-            own, dense = block.self_attn, block.mlp
-            heads = Heads(stack.config.num_attention_heads, stack.config.num_key_value_heads, own.head_dim, own.scaling)
-            head_norm = _head_norm(own, heads) if hasattr(own, "q_norm") else None
-            norm, parts = _rms_norm(block.input_layernorm), [own.q_proj, own.k_proj, own.v_proj]
+            attn, dense, config = block.self_attn, block.mlp, stack.config
+            heads = Heads(config.num_attention_heads, config.num_key_value_heads, attn.head_dim, attn.scaling)
+            head_norm = _head_norm(attn, heads) if hasattr(attn, "q_norm") else None
+            norm, parts = _rms_norm(block.input_layernorm), [attn.q_proj, attn.k_proj, attn.v_proj]
             expand = self._matmul([dense.gate_proj], activation=self.activation)
             contract, gate = self._matmul([dense.down_proj]), self._matmul([dense.up_proj])
             return Layer(
                 True,
-                self._attention(norm, parts, own.o_proj, heads, head_norm),
+                self._attention(norm, parts, attn.o_proj, heads, head_norm),
                 FeedForward(_rms_norm(block.post_attention_layernorm), expand, contract, gate),
             )
 

@@ -1,8 +1,8 @@
-"""Attention memories for the CPU: one table of keys and values, and for each query the rows that it reads.
+"""KV caches for the CPU: one table of keys and values, and for each query the rows that it reads.
 
 Nothing is copied when hypotheses change places or sentences finish, and a query touches only its own
-ancestors. The two products are a sampled matrix product and a weighted embedding bag, which are three
-times as fast as batched products of this size.
+ancestors. Attention's two matmuls become a sampled matmul and a weighted embedding bag, which are three
+times as fast as batched matmuls of this size.
 """
 
 import functools
@@ -17,7 +17,7 @@ from fairseq_ext.backends.fused.attention import Encoded, Heads, attend, attenti
 from fairseq_ext.backends.fused.positions import RelativeBias
 
 FIRST_CAPACITY = 40  # tokens for each row
-MANY_QUERIES = 16  # above this many for one source, copying its keys for a dense product pays
+MANY_QUERIES = 16  # above this many for one source, copying its keys for a dense matmul pays
 
 with warnings.catch_warnings():  # PyTorch says once that the format is in beta
     warnings.simplefilter("ignore")
@@ -57,12 +57,12 @@ class Reads:
 
 @functools.cache
 def _key_heads(heads: Heads) -> Tensor:
-    """The one that each query head reads, (H, 1)."""
+    """The key head that each query head reads, (H, 1)."""
     return torch.arange(heads.queries)[:, None] // (heads.queries // heads.keys)
 
 
 class IndexedKVCache:
-    """A new token takes the place of one that no live hypothesis descends from, so the tables stay in the cache."""
+    """A new token takes the place of one that no live hypothesis descends from, so the tables fit the CPU cache."""
 
     def __init__(self, like: Tensor, layers: int, rows: int, heads: Heads, relative: RelativeBias | None) -> None:
         self.heads, self.relative = heads, relative
@@ -115,7 +115,7 @@ class IndexedKVCache:
         table.array[self.new] = keys_values.float().numpy()  # NumPy copies whole rows, and torch single numbers
 
     def _bias(self, newest: int) -> Tensor | None:
-        """For so many of the newest tokens as queries, in a shape that broadcasts to (R, H, Q, T)."""
+        """The bias for the `newest` last tokens as queries, in a shape that broadcasts to (R, H, Q, T)."""
         length = self.ancestors.shape[2]
         if self.relative:
             return self.relative(torch.arange(length - newest, length), torch.arange(length))[None].float()

@@ -52,12 +52,12 @@ class Layer:
         source_scale: float = 1.0,
         rotate: Callable[[Tensor], None] | None = None,
     ) -> Tensor:
-        own, cross, block = self.self_attention, self.cross_attention, self.feed_forward
-        projected = own.project(self._enter(x, own.norm))
+        attn, cross, block = self.self_attention, self.cross_attention, self.feed_forward
+        projected = attn.project(self._enter(x, attn.norm))
         if rotate:
-            queries_keys = projected.view(x.shape[0], -1, own.heads.width)[:, : -own.heads.keys]
-            rotate(queries_keys.copy_(own.head_norm(queries_keys)) if own.head_norm else queries_keys)
-        x = self._leave(x, own.output(attend_self(*own.heads.split(projected))), own.norm)
+            queries_keys = projected.view(x.shape[0], -1, attn.heads.width)[:, : -attn.heads.keys]
+            rotate(queries_keys.copy_(attn.head_norm(queries_keys)) if attn.head_norm else queries_keys)
+        x = self._leave(x, attn.output(attend_self(*attn.heads.split(projected))), attn.norm)
         if cross and attend_source and source_scale:
             queries = cross.project(self._enter(x, cross.norm)).view(x.shape[0], cross.heads.queries, -1)
             added = cross.output(attend_source(queries))

@@ -1,4 +1,4 @@
-"""Matrix products, with weights laid out once for the fastest kernel that the machine has."""
+"""Matmuls, with weights laid out once for the fastest kernel that the machine has."""
 
 import functools
 from collections.abc import Callable
@@ -33,7 +33,9 @@ class Linear:
             return self.activate(F.linear(x, self.weight, self.bias))
         rows = x.shape[0]
         spare = 0 if rows <= TYPICAL_ROWS else -rows % (1 << rows.bit_length() - 4)
-        if spare:  # oneDNN builds and keeps a kernel for every row count, so there are only eight to a doubling
+        if (
+            spare
+        ):  # oneDNN builds and keeps a kernel for every row count, so pad to one of eight counts for each doubling
             return self.multiply_packed(F.pad(x, (0, 0, 0, spare)))[:rows]
         return self.multiply_packed(x)
 
@@ -42,7 +44,7 @@ class Linear:
 
 
 class AdaptedLinear:
-    """A shared product with a low-rank term of its own: LoRA, not merged."""
+    """Unmerged LoRA: a base matmul that members can share, plus this adapter's low-rank term."""
 
     def __init__(self, base: Linear, down: Tensor, up: Tensor, activation: str) -> None:
         self.base, self.down, self.up = base, Linear(down), up.T.contiguous()
@@ -57,13 +59,13 @@ Matmul = Linear | AdaptedLinear
 
 @functools.cache
 def can_pack(dtype: torch.dtype) -> bool:
-    """Whether oneDNN's packed products exist here and are right. They are private to PyTorch, so try one."""
+    """Whether oneDNN's packed matmul works here. It is private to PyTorch, so try it."""
     if dtype not in (torch.float32, torch.bfloat16) or not torch.backends.mkldnn.is_available():
         return False
     x, weight = torch.ones(2, 8, dtype=dtype), torch.arange(32, dtype=dtype).view(4, 8) % 5
     try:
         packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
-        product = torch.ops.mkldnn._linear_pointwise.default(x, packed, None, "none", [], "")
+        result = torch.ops.mkldnn._linear_pointwise.default(x, packed, None, "none", [], "")
     except (AttributeError, RuntimeError):
         return False
-    return torch.equal(product, F.linear(x, weight))
+    return torch.equal(result, F.linear(x, weight))

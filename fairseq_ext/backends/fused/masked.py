@@ -1,4 +1,4 @@
-"""Attention memories with static shapes, for accelerators: dense blocks, and a mask of what to read.
+"""KV caches with static shapes, for accelerators: dense blocks, and a mask of what to read.
 
 Each token of each hypothesis takes the next free slot of its row, and the mask says which slots are a
 hypothesis's ancestors. Attention reads a window of slots that grows in fixed strides, so consecutive
@@ -63,7 +63,7 @@ class MaskedKVCache:
         self.used += count
         window = -(-self.used // WINDOW_STRIDE) * WINDOW_STRIDE
         capacity = self.keys_values.size(4)
-        if window > capacity:  # with zeros: hidden slots still enter the products, and must not be NaN
+        if window > capacity:  # with zeros: hidden slots still enter the matmuls, and must not be NaN
             self.keys_values = torch.nn.functional.pad(self.keys_values, (0, 0, 0, max(window - capacity, capacity)))
         if window > self.ancestry.size(2):
             self.positions = torch.nn.functional.pad(self.positions, (0, window - len(self.positions)))

@@ -1,4 +1,4 @@
-"""Turns a model's linear modules into products, each set of weights once."""
+"""Turns a model's linear modules into matmuls, packing each set of weights once."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ from fairseq_ext.backends.fused.quantised import QuantisedLinear
 
 class Packer:
     def __init__(self, *, int8: bool = False, consume: bool = False, rows: float = math.inf) -> None:
-        """With `consume`, the modules give up their weights, so that memory holds each only once.
+        """With `consume`, the modules give up their weights, so that no weight is in memory twice.
 
         `rows` is how many hypotheses a step has at most.
         """
@@ -26,7 +26,7 @@ class Packer:
         return kind(weight, bias, activation)
 
     def joined(self, modules: Sequence[Any], activation: str = "none") -> Linear:
-        """One product that gives the outputs of several `nn.Linear` side by side."""
+        """One matmul that gives the outputs of several `nn.Linear` side by side."""
         key = (activation, *(id(module.weight) for module in modules))
         if key not in self._packed:
             self._packed[key] = self.linear(*_side_by_side(modules), activation)

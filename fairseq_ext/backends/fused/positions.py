@@ -1,4 +1,4 @@
-"""Position information that enters attention itself: T5's biases and Llama's rotations."""
+"""Position information that enters attention itself: T5's relative biases and Llama's RoPE."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Rotary(NamedTuple):
     scale: float
 
     def at(self, positions: Tensor, dtype: torch.dtype) -> Callable[[Tensor], None]:
-        """What rotates the queries and keys of tokens at these positions, (tokens, heads, D), in place."""
+        """A function that rotates the queries and keys of tokens at these positions, (tokens, heads, D), in place."""
         angles = positions.reshape(-1, 1, 1) * self.frequencies
         cos, sin = angles.cos() * self.scale, angles.sin() * self.scale
         cos, sin = torch.cat([cos, cos], -1).to(dtype), torch.cat([-sin, sin], -1).to(dtype)

@@ -1,4 +1,4 @@
-"""Runs decoders of one shape as one, in batched products. Activations are (M · tokens, width), member by member."""
+"""Runs decoders of one shape as one, in batched matmuls. Activations are (M · tokens, width), member by member."""
 
 from collections.abc import Sequence
 from dataclasses import fields, is_dataclass, replace
@@ -72,4 +72,4 @@ def _stack(parts: Sequence[Any]) -> Any:
         return STACKED[type(first)](parts)
     if is_dataclass(first) and not isinstance(first, type):
         return replace(first, **{item.name: _stack([getattr(p, item.name) for p in parts]) for item in fields(first)})
-    return [_stack(each) for each in zip(*parts, strict=True)] if isinstance(first, list) else first
+    return [_stack(alike) for alike in zip(*parts, strict=True)] if isinstance(first, list) else first

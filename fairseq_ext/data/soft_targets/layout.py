@@ -22,7 +22,7 @@ class Sentence(NamedTuple):
     """S source tokens and T target tokens. A sentence that was skipped for its length has none of either."""
 
     source: np.ndarray  # (S,), without tags or special tokens
-    target: np.ndarray  # (T,), without leading tags, with its end
+    target: np.ndarray  # (T,), without leading tags, with its end token
     top_tokens: np.ndarray  # (T, k), best first
     top_log_probs: np.ndarray  # (T, k); -inf where fewer than k tokens were possible
     token_scores: np.ndarray  # of the leading tags and the target, as the P- line prints them
@@ -36,12 +36,12 @@ SKIPPED = Sentence(_NOTHING, _NOTHING, _NOTHING, _NOTHING, _NOTHING, 0.0)
 @dataclass(frozen=True)
 class Manifest:
     k: int
-    words: int  # of the larger dictionary
+    words: int  # the size of the larger vocabulary
     fingerprints: dict[str, str]  # of the source and the target dictionary
     source_lang: str
     target_lang: str
     lead: list[int]  # the tags that the teacher had before each translation
-    closing: list[int]  # what it ends one with
+    closing: list[int]  # the tokens that the teacher ended each translation with
     made_with: dict[str, Any]
     sentences: int | None = None  # how many a whole store has; not known while a stream is read
 

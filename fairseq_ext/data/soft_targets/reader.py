@@ -82,7 +82,7 @@ class Store:
         return source, target[0] if target else source
 
     def foreign_tokens(self, side: str, symbols: Sequence[str]) -> list[int]:
-        """The ids on this side that are other control tokens in the vocabulary `symbols`. Raises if words differ."""
+        """The ids of this side's control tokens that differ in the vocabulary `symbols`. Raises if other tokens do."""
         if self.manifest.fingerprints[side] == fingerprint(symbols):
             return []
         differing = differing_controls(self.symbols()[side == "target"], symbols)

@@ -28,7 +28,7 @@ class StoreWriter:
         self.folder = Path(folder)
         if not (self.folder / MANIFEST).exists():
             self._begin(manifest, symbols)
-        # Shards have been checked to share one input. Of a stream, that is known only for what was stored before.
+        # Shards are known to share one input, so they may write together. Two streams may differ, so they may not.
         self._is_stream, self._index_bytes = manifest.sentences is None, self._count_index_bytes()
         self.earlier = Store(self.folder, allow_unfinished=True)
         self.manifest = self.earlier.manifest
@@ -84,8 +84,9 @@ class StoreWriter:
             (number, len(sentence.source), len(sentence.target), zlib.crc32(record))
             for (number, sentence), record in zip(sentences.items(), records, strict=True)
         ]
-        part, self._part = self._part, self.folder / f"part-{uuid.uuid4().hex[:12]}"  # if a write fails half-way
-        # The index comes second: what it names is then always there.
+        # If a write fails half-way, the next one goes to a new part.
+        part, self._part = self._part, self.folder / f"part-{uuid.uuid4().hex[:12]}"
+        # The index is written second, so it never points at missing data.
         for suffix, content in ((".data", b"".join(records)), (".index", np.array(entries, INDEX).tobytes())):
             try:
                 with open(part.with_suffix(suffix), "ab") as file:

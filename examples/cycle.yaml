@@ -9,14 +9,14 @@ target_lang: en
 
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 student: null                    # optional: a smaller model with the same tokenizer
-model_flags: --no-chat-template  # this model does better without its own
-examples: text/examples.tsv      # a source, a tab and its translation on each line
+model_flags: --no-chat-template  # prompt as plain text, as the run in docs/figures.md did
+examples: text/examples.tsv      # few-shot examples: a source, a tab and its translation on each line
 shots: 4
 
-# Each is a prefix: the files are PREFIX.fr and, but for mono, PREFIX.en.
+# Each is a prefix: the files are PREFIX.fr and PREFIX.en. mono needs only PREFIX.fr.
 mono: text/mono
-valid: text/valid  # chooses the model; without it, a round trip does
-test: text/test    # optional; only reported
+valid: text/valid  # chooses the best checkpoint; without it, round-trip chrF2 does
+test: text/test    # optional; scored only for the report
 
 sentences: 20000
 rounds: 3
@@ -25,10 +25,11 @@ label:
   flags: --beam 1 --source-contrast 0.7
 
 train:
-  soft: null  # true: the top 20 words at each position; false: the translations; null: soft for the student alone
+  # true: train on the teacher's top 20 tokens at each position; false: train on its translations only.
+  soft: null  # null is true for the student, and false for the model itself
   lora_rank: 16
   updates: 1000
-  max_tokens: 500  # of the translations and their sources, without the prompt
+  max_tokens: 500  # the batch size, in tokens, not counting the prompt
 
 evaluate:
   flags: --beam 1 --max-len-b 100

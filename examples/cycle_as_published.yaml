@@ -1,4 +1,4 @@
-# After cycle.yaml, this turns off what we add to CycleDistill (Halder et al. 2025):
+# Give this after cycle.yaml to turn off our additions to CycleDistill (Halder et al. 2025):
 #
 #   fairseq-ext cycle examples/cycle.yaml examples/cycle_as_published.yaml
 patience: null
@@ -7,4 +7,4 @@ label:
   flags: --beam 1
   filter: false
 train:
-  soft: true  # false was published too
+  soft: true  # the paper also has a variant with hard labels: false

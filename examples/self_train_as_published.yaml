@@ -1,4 +1,4 @@
-# After self_train.yaml, this turns off what we add to ensemble self-training (Aharon et al. 2026):
+# Give this after self_train.yaml to turn off our additions to ensemble self-training (Aharon et al. 2026):
 #
 #   fairseq-ext self-train examples/self_train.yaml examples/self_train_as_published.yaml
 patience: null
@@ -7,5 +7,5 @@ label:
   flags: --beam 5
   filter: false
 train:
-  pairs: both  # every pair, in both directions
+  pairs: both  # back-translation and forward translation
   soft: false

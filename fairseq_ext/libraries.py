@@ -9,12 +9,17 @@ from fairseq_ext.errors import InputError
 
 # As in pyproject.toml: the lowest version that works, and the first that is not known to.
 VERSIONS = {
+    "fastchrf": ("0.2.1", None),
     "langcodes": ("3.5", None),
+    "language_data": ("1.2", None),
     "peft": ("0.22", None),
     "py3langid": ("0.4", None),
     "sacrebleu": ("2.3", None),
+    "sentence_transformers": ("6.3", None),  # some earlier ones run the code that a model's folder names
     "sentencex": ("1.0.32", None),
     "transformers": ("5.27", "6"),  # with 4, T5 runs and its scores are wrong
+    "unicode_rbnf": ("2.5", None),
+    "wordfreq": ("3.1", None),
     "xopen": ("2", None),
 }
 
@@ -27,7 +32,7 @@ def require(purpose: str, *names: str) -> None:
 
 def requirement(name: str) -> str:
     least, beyond = VERSIONS[name]
-    return f"{name}>={least}" + (f",<{beyond}" if beyond else "")
+    return f"{name.replace('_', '-')}>={least}" + (f",<{beyond}" if beyond else "")
 
 
 def _unfit(name: str) -> str | None:

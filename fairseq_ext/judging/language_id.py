@@ -21,12 +21,14 @@ LEAST_TEXT = 12  # bytes of letters, so that scripts with more in a character ne
 # Any of 140 languages may lead by chance, so those that models seldom fall into must lead by more.
 LIKELY_LEAD = 0.5
 OTHER_LEAD = 1.5
+NAMELESS_SHARE = 0.8
 
 # Labels of the identifier for one written language. It does not tell them apart in a sentence.
 _VARIETIES = ({"zh", "wuu", "yue"}, {"ar", "ary", "arz"}, {"no", "nn"}, {"bs", "hr", "sr"}, {"id", "ms"})
 _ALIASES = {"nb": "no"}
 _OTHER_SCRIPTS = {"zh": ["Hant"], "ko": ["Hang"], "sr": ["Latn"], "uz": ["Cyrl"]}
 _NOT_A_LANGUAGE = "zxx"
+_CAPITALISED = regex.compile(r"\b\p{Lu}[\p{L}\p{M}]*")
 _NOT_A_LETTER = regex.compile(r"[^\p{L}\p{M}]+")
 
 
@@ -40,9 +42,21 @@ class OffTargetDetector:
     def knows_target(self) -> bool:
         return bool(self._target)
 
-    def classify(self, hypothesis: str) -> str | None:
-        """One of `KINDS`, or None: on target, too little text to tell, or an unknown target."""
+    def classify(self, hypothesis: str, source: str = "") -> str | None:
+        """One of `KINDS`, or None: on target, too little text to tell, or an unknown target.
+
+        Given the source, a hypothesis is not off-target for the sake of the names that it takes from there.
+        """
         hypothesis = without_spans(hypothesis)
+        kind = self._kind(hypothesis)
+        if kind and source:
+            nameless = _CAPITALISED.sub(lambda word: "" if word[0] in source else word[0], hypothesis)
+            # Mostly small words, as in a copied sentence, need no second look.
+            if len(nameless) < NAMELESS_SHARE * len(hypothesis) and not self._kind(nameless):
+                return None
+        return kind
+
+    def _kind(self, hypothesis: str) -> str | None:
         if len(_NOT_A_LETTER.sub("", hypothesis).encode()) < LEAST_TEXT or not self.knows_target:
             return None
         likeliest, _ = _identifier().classify(hypothesis)

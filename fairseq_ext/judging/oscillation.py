@@ -1,5 +1,6 @@
 """Finds translations that repeat themselves where the source does not."""
 
+import functools
 import re
 from collections import Counter
 
@@ -14,6 +15,7 @@ ECHO_SHARE = 0.15  # enough where a word also comes back at once
 ECHO_LENGTH = 4  # letters: articles and prepositions come back all the time
 ECHO_WORDS = 5
 LOOP_LENGTH = 12  # characters
+TWIN_SHARE = 0.075  # in a long sentence, "X and X" is more often two synonyms with one translation
 TWIN_LENGTH = 6  # letters: "more and more" and "again and again" are good English
 TWIN_WORDS = 6
 
@@ -35,21 +37,27 @@ def repeats_itself(source: str, hypothesis: str) -> bool:
 
 def tng(source: str, hypothesis: str) -> bool:
     """The top n-gram rule: the most frequent 4-gram of words occurs at least twice more than the source's."""
-    return _top_ngram_count(hypothesis) - _top_ngram_count(source) >= TNG_EXCESS
+    count = _top_ngram_count(hypothesis)
+    return count >= TNG_EXCESS and count - _top_ngram_count(source) >= TNG_EXCESS
 
 
 def oscillating(source: str, hypothesis: str) -> bool:
     """Whether the hypothesis is largely repeats, has a loop, or says "X and X", and the source does not."""
+    share = repetition(source, hypothesis)
     source, hypothesis = source.casefold(), hypothesis.casefold()
-    share, loop = _repeated_share(hypothesis), _longest_loop(hypothesis)
-    if share >= ECHO_SHARE:  # the source can only lower it, so most sources are never read
-        share -= _repeated_share(source)
+    loop = _longest_loop(hypothesis)
     return (
         share >= REPEATED_SHARE
-        or (share >= ECHO_SHARE and _has_echo(hypothesis))
+        or (share >= ECHO_SHARE and _has_echo(hypothesis) and not _has_echo(source))
         or (loop >= LOOP_LENGTH and loop > 2 * _longest_loop(source))
-        or (_longest_twin(hypothesis) >= TWIN_LENGTH and not _longest_twin(source))
+        or (share >= TWIN_SHARE and _longest_twin(hypothesis) >= TWIN_LENGTH and not _longest_twin(source))
     )
+
+
+def repetition(source: str, hypothesis: str) -> float:
+    """How much more of the hypothesis than of the source is repeats, from 0 to 1."""
+    share = _repeated_share(hypothesis)
+    return share and max(share - _repeated_share(source), 0.0)
 
 
 def _top_ngram_count(text: str) -> int:
@@ -58,9 +66,10 @@ def _top_ngram_count(text: str) -> int:
     return max(ngrams.values(), default=0)
 
 
+@functools.lru_cache(8)  # the judge asks twice for a line, and often for one source
 def _repeated_share(text: str) -> float:
     """The share of characters that end a 4-gram seen before. Characters, since not every script has spaces."""
-    text = " ".join(_WORD.findall(text))
+    text = " ".join(_WORD.findall(text.casefold()))
     starts = range(len(text) - GRAM + 1)
     return (len(starts) - len({text[start : start + GRAM] for start in starts})) / max(len(text), 1)
 

@@ -1,0 +1,150 @@
+"""Says, without a reference, what looks wrong with a translation, and how far to distrust it."""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import regex
+
+from fairseq_ext.judging.fidelity import Fidelity
+from fairseq_ext.judging.language_id import OffTargetDetector, load_identifier
+from fairseq_ext.judging.length import length_deviation
+from fairseq_ext.judging.names import compare_names
+from fairseq_ext.judging.numbers import compare_numbers
+from fairseq_ext.judging.oscillation import repeats_itself, repetition
+from fairseq_ext.text.spans import LETTER, without_spans
+
+if TYPE_CHECKING:
+    from fairseq_ext.judging.similarity import Encoder
+
+logger = logging.getLogger(__name__)
+
+# Every flag, in the order of reports, and the least risk of a line that has it.
+RISKS = {
+    "empty": 1.0,
+    "unreadable": 1.0,
+    "oscillating": 0.9,
+    "off-target": 0.9,
+    "cut": 0.9,
+    "copied": 0.8,
+    "unknown": 0.8,
+    "detached": 0.7,
+    "too-short": 0.5,
+    "too-long": 0.5,
+    "numbers": 0.5,
+    "names": 0.5,
+    "span-guessed": 0.5,
+}
+DETACHED_BELOW = 0.2  # of similarity
+
+# A logistic model of hallucination, fitted to labelled translations and rounded. docs/scoring.md has the method.
+BIAS = -3.3
+REPETITION_WEIGHT, LENGTH_WEIGHT, FIDELITY_WEIGHT = 18.0, 1.2, 1.0
+SIMILARITY_WEIGHT, NEUTRAL_SIMILARITY = 8.5, 0.6
+
+COPIED_WORDS = 3  # small ones; a line of fewer may be a title or names, which stay as they are
+LONGEST_NAME = 7  # words
+
+_SMALL_WORD = regex.compile(r"(?<![\w$'’-])[\p{Ll}\p{Lo}]")
+_SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\W*$")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    flags: tuple[str, ...] = ()
+    doubt: float = 0.0  # from 0 to 1, by the graded signs alone
+    similarity: float | None = None  # from 0 to 1, given an encoder
+    fidelity: Fidelity = field(default_factory=Fidelity)  # to the source's names and numbers
+    off_target: str | None = None  # one of `language_id.KINDS`; a copied line has one too
+
+    @property
+    def risk(self) -> float:
+        """From 0 to 1: at least 0.5 with any flag, and at most 0.5 without. It is a rank, not a probability."""
+        if not self.flags:
+            return self.doubt / 2
+        least = max(RISKS[flag] for flag in self.flags)
+        return least + (1 - least) * self.doubt
+
+    def with_evidence(self, flags: Iterable[str] = (), doubt: float = 0.0) -> "Verdict":
+        """With a model's own flags, which must be in `RISKS`, and its doubt from 0 to 1."""
+        doubt = 1 - (1 - self.doubt) * (1 - min(max(doubt, 0), 1))
+        return replace(self, flags=in_order([*self.flags, *flags]), doubt=doubt)
+
+
+class Judge:
+    """A verdict depends on its own source and output alone."""
+
+    def __init__(self, source_lang: str, target_lang: str, encoder: "Encoder | None" = None) -> None:
+        self.languages = source_lang, target_lang
+        self.detector = OffTargetDetector(source_lang, target_lang)
+        self.encoder = encoder
+        if encoder and (unknown := [code for code in self.languages if not encoder.knows(code)]):
+            logger.warning("the similarity model %s does not know %s, so it is not used", encoder.name, unknown[0])
+            self.encoder = None
+
+    def load(self) -> "Judge":
+        """Reads the tables now, not at first use: forked workers then share them, and a missing library shows early."""
+        load_identifier().result()
+        self.fidelity("Anna 2", "Otto 3")  # a name and a number that differ need every table
+        return self
+
+    def assess(self, sources: Sequence[str], outputs: Sequence[str]) -> list[Verdict]:
+        pairs = list(zip(sources, outputs, strict=True))
+        distinct = list(dict.fromkeys(pairs))
+        similarities: Sequence[float | None] = [None] * len(distinct)
+        if self.encoder and distinct:
+            similarities = self.encoder.similarities(*zip(*distinct, strict=True))
+        verdicts = {pair: self._verdict(*pair, value) for pair, value in zip(distinct, similarities, strict=True)}
+        return [verdicts[pair] for pair in pairs]
+
+    def fidelity(self, source: str, output: str) -> Fidelity:
+        """As in a verdict, at a fraction of its cost."""
+        return compare_numbers(source, output, *self.languages).joined(compare_names(source, output, *self.languages))
+
+    def _verdict(self, source: str, output: str, similarity: float | None) -> Verdict:
+        if output.split() == source.split() and not LETTER.search(without_spans(source)):
+            return Verdict(similarity=similarity)  # there was nothing to translate
+        numbers, names = (compare(source, output, *self.languages) for compare in (compare_numbers, compare_names))
+        fidelity = numbers.joined(names)
+        deviation = length_deviation(source, output, *self.languages)
+        off_target = self.detector.classify(output, source)
+        is_copy = output.casefold().split() == source.casefold().split()
+        faults = {
+            "empty": not output.strip(),
+            "copied": is_copy and _needs_translating(source),
+            "oscillating": repeats_itself(source, output),
+            "off-target": off_target and not is_copy,
+        }
+        # What is no translation at all has these too, and they would say nothing more.
+        symptoms = {
+            "too-short": deviation <= -1,
+            "too-long": deviation >= 1,
+            "numbers": numbers.is_changed,
+            "names": names.is_changed,
+            "detached": similarity is not None and similarity < DETACHED_BELOW,
+        }
+        flags = in_order(flag for flag, holds in (faults if any(faults.values()) else symptoms).items() if holds)
+        doubt = _doubt(repetition(source, output), deviation, fidelity, similarity)
+        return Verdict(flags, doubt, similarity, fidelity, off_target)
+
+
+def in_order(flags: Iterable[str]) -> tuple[str, ...]:
+    """Each once, and the worst first."""
+    return tuple(sorted(set(flags), key=list(RISKS).index))
+
+
+def _needs_translating(source: str) -> bool:
+    """Whether it is more than a name or a title."""
+    text = without_spans(source)
+    least = 1 if _SENTENCE_END.search(text) else COPIED_WORDS
+    return len(_SMALL_WORD.findall(text)) >= least or len(text.split()) > LONGEST_NAME
+
+
+def _doubt(repeated: float, deviation: float, fidelity: Fidelity, similarity: float | None) -> float:
+    logit = BIAS + REPETITION_WEIGHT * repeated + LENGTH_WEIGHT * abs(deviation)
+    logit += FIDELITY_WEIGHT * (1 - fidelity.score)
+    if similarity is not None:
+        logit += SIMILARITY_WEIGHT * (NEUTRAL_SIMILARITY - similarity)
+    return 1 / (1 + math.exp(-logit))

@@ -241,7 +241,7 @@ def test_the_hard_subset_follows_the_baseline(printed):
     printed(f"{FILES} --hyp ref --hard-subset hard")
     for name, lines in {"src": SOURCES, "ref": REFERENCES, "hyp1": BAD, "hyp2": REFERENCES}.items():
         assert lines_of(f"hard/{name}.txt") == lines[1:]
-    assert lines_of("hard/lines.tsv")[2:] == ["4\toscillating, TNG", "5\tchrF2 < 10"]
+    assert lines_of("hard/lines.tsv")[2:] == ["4\toscillating, TNG", "5\tempty, chrF2 < 10"]
     printed(f"{FILES} --hard-subset by-bleu --bleu-thresholds 90")
     assert lines_of("by-bleu/lines.tsv")[0] == "1\tBLEU < 90"
     printed("--src src --hyp ref bad -t fr --hard-subset none")

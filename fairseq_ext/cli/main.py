@@ -19,7 +19,8 @@ from fairseq_ext.libraries import VERSIONS, requirement
 COMMANDS = {
     "prepare": ("prepare", "turn raw text into a fairseq data folder"),
     "translate": ("translate", "translate raw text, line by line"),
-    "score": ("score", "score translations, and find off-target and oscillating ones"),
+    "score": ("score", "score translations, and find the doubtful ones"),
+    "combine": ("combine", "choose the best of several systems' translations, line by line"),
     "tune": ("tune", "find the best decoding flags on a validation set"),
     "show": ("show", "look into a store of soft targets"),
     "filter": ("filter_store", "copy a store without its faulty translations"),

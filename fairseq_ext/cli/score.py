@@ -38,7 +38,7 @@ def main(arguments: Sequence[str]) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fairseq-ext score",
-        description="Score translations, and find off-target and oscillating ones. "
+        description="Score translations, and find the doubtful ones. "
         "Each file is plain text, or the log of fairseq-generate or fairseq-interactive.",
     )
     add = parser.add_argument_group("input").add_argument
@@ -48,7 +48,8 @@ def _parser() -> argparse.ArgumentParser:
     add("-s", "--source-lang", metavar="LANG", default="", help="such as en, eng, en_XX or eng_Latn")
     add("-t", "--target-lang", metavar="LANG", required=True)
 
-    add = parser.add_argument_group("metrics").add_argument
+    group = parser.add_argument_group("metrics")
+    add = group.add_argument
     for metric, default in {"chrf": ScoreOptions.chrf_thresholds, "bleu": ScoreOptions.bleu_thresholds}.items():
         add(
             f"--{metric}-thresholds",
@@ -68,12 +69,21 @@ def _parser() -> argparse.ArgumentParser:
         help="add COMET by running comet-score, with any flags for it: --comet='--gpus 0'",
     )
     add("--resamples", metavar="N", type=int, default=ScoreOptions.resamples, help="for the paired test; 0 skips it")
+    add_similarity_model(group)
 
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print JSON in place of the table")
     add("--html", metavar="FILE", help="write a page with plots and the flagged lines")
     add("--hard-subset", metavar="DIR", help="write the lines flagged in the first --hyp to this new folder")
     return parser
+
+
+def add_similarity_model(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--similarity-model",
+        metavar="NAME",
+        help="a multilingual sentence encoder that finds detached output, such as sentence-transformers/LaBSE",
+    )
 
 
 def numbers(text: str) -> list[float]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.fairseq_log import FairseqLog, is_log
 from fairseq_ext.text.corpora import refuse_table
-from fairseq_ext.text.lines import read_lines
+from fairseq_ext.text.lines import read_lines, read_raw_lines
 from fairseq_ext.text.packed_lines import PackedLines
 
 
@@ -34,13 +34,19 @@ class Corpus:
                     "they must match line for line"
                 )
         if not count:
-            raise InputError(f"{self.source.name} is empty: there is nothing to score")
+            raise InputError(f"{self.source.name} is empty")
 
 
-def read_corpus(hypotheses: Sequence[str], source: str | None = None, reference: str | None = None) -> Corpus:
-    """Each file is plain text or a fairseq log. A log as first hypothesis stands in for the files not given."""
+def read_corpus(
+    hypotheses: Sequence[str], source: str | None = None, reference: str | None = None, *, as_written: bool = False
+) -> Corpus:
+    """Each file is plain text or a fairseq log. A log as first hypothesis stands in for the files not given.
+
+    Lines are stripped and put in Unicode's NFC form, unless they are wanted `as_written`.
+    """
     # Each is read once, since it may be a pipe.
-    files = {path: _read(path) for path in dict.fromkeys([*hypotheses, source, reference]) if path is not None}
+    paths = dict.fromkeys([*hypotheses, source, reference])
+    files = {path: _read(path, as_written) for path in paths if path is not None}
     first = files[hypotheses[0]]
     if source is None:
         if not isinstance(first, FairseqLog):
@@ -62,9 +68,9 @@ def aligned(source: Text, systems: Sequence[Text], reference: Text | None) -> Co
     """Drops the blank lines that an editor left at the end of some files, where the others have ended."""
     texts = [source, *systems, *filter(None, [reference])]
     for text in texts:
-        refuse_table(text.name, text.lines)
+        refuse_table(text.name, map(str.strip, text.lines))
     count = min(len(text.lines) for text in texts)
-    if any(line for text in texts for line in text.lines[count:]):
+    if any(line.strip() for text in texts for line in text.lines[count:]):
         return Corpus(source, systems, reference)  # which refuses them, with their true lengths
 
     def cut(text: Text) -> Text:
@@ -73,6 +79,6 @@ def aligned(source: Text, systems: Sequence[Text], reference: Text | None) -> Co
     return Corpus(cut(source), list(map(cut, systems)), reference and cut(reference))
 
 
-def _read(path: str) -> Sequence[str] | FairseqLog:
-    lines = PackedLines(read_lines(path))
+def _read(path: str, as_written: bool) -> Sequence[str] | FairseqLog:
+    lines = PackedLines(read_raw_lines(path) if as_written else read_lines(path))
     return FairseqLog(path, lines) if is_log(lines) else lines

@@ -8,6 +8,7 @@ from fairseq_ext.evaluation.metrics import Measure
 from fairseq_ext.judging.language_id import KINDS
 
 METRIC_NAMES = {"chrf": "chrF2", "bleu": "BLEU", "spbleu": "spBLEU", "comet": "COMET"}
+OTHER_FLAGS = ("empty", "copied", "too-short", "too-long", "numbers", "names")  # than those with fields of their own
 
 
 @dataclass
@@ -24,6 +25,9 @@ class Result:
     sentence_chrf: list[float] = field(default_factory=list)
     chrf_below: dict[float, list[int]] = field(default_factory=dict)
     bleu_below: dict[float, list[int]] = field(default_factory=dict)
+    flags: dict[int, tuple[str, ...]] = field(default_factory=dict)  # the judge's, of the lines that have any
+    risk: list[float] = field(default_factory=list)  # of every line
+    similarity: list[float] = field(default_factory=list)  # of every line, given an encoder
 
     def extend(self, later: "Result") -> None:
         """With what is known of the lines that follow."""
@@ -31,6 +35,9 @@ class Result:
         self.off_target.update(later.off_target)
         self.oscillating += later.oscillating
         self.tng += later.tng
+        self.flags.update(later.flags)
+        self.risk += later.risk
+        self.similarity += later.similarity
         self.sentence_chrf += later.sentence_chrf
         for own, more in ((self.chrf_below, later.chrf_below), (self.bleu_below, later.bleu_below)):
             for limit, lines in more.items():
@@ -41,10 +48,12 @@ class Result:
 
     def findings(self) -> dict[str, list[int]]:
         """The lines that each check picked, by its name for a reader."""
+        others = (*OTHER_FLAGS, "detached") if self.similarity else OTHER_FLAGS
         return {
             "off-target": list(self.off_target),
             "oscillating": self.oscillating,
             "TNG": self.tng,
+            **{flag: [number for number, flags in self.flags.items() if flag in flags] for flag in others},
             **{f"chrF2 < {limit:g}": lines for limit, lines in self.chrf_below.items()},
             **{f"BLEU < {limit:g}": lines for limit, lines in self.bleu_below.items()},
         }
@@ -78,7 +87,14 @@ class Result:
             "tng": self.tng,
             "chrf_below": self._shares(self.chrf_below),
             "bleu_below": self._shares(self.bleu_below),
+            "risk": _rounded(self.risk),
+            "flags": [self.flags.get(number, ()) for number in range(1, self.lines + 1)],
+            **({"similarity": _rounded(self.similarity)} if self.similarity else {}),
         }
 
     def _shares(self, below: dict[float, list[int]]) -> dict[str, dict[str, Any]]:
         return {f"{limit:g}": {"share": len(lines) / self.lines, "lines": lines} for limit, lines in below.items()}
+
+
+def _rounded(values: list[float]) -> list[float]:
+    return [round(value, 5) for value in values]

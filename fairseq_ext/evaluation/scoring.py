@@ -1,4 +1,4 @@
-"""Runs every metric and detector on a corpus."""
+"""Runs every metric and the judge on a corpus."""
 
 import logging
 import os
@@ -17,7 +17,7 @@ from fairseq_ext.evaluation.corpus import Corpus, Text
 from fairseq_ext.evaluation.counts import counts_of_systems, score_of
 from fairseq_ext.evaluation.metrics import Metrics
 from fairseq_ext.evaluation.results import Result
-from fairseq_ext.judging.language_id import OffTargetDetector
+from fairseq_ext.judging.judge import Judge, Verdict, load_judge
 from fairseq_ext.judging.oscillation import oscillating, tng
 from fairseq_ext.text.lines import plain_line
 
@@ -38,6 +38,7 @@ class ScoreOptions:
     spbleu: str | None = None
     comet: Sequence[str] | None = None  # flags for comet-score; None does not run it
     resamples: int = 1000
+    similarity_model: str | None = None
 
     def __post_init__(self) -> None:
         for limit in (*self.chrf_thresholds, *self.bleu_thresholds):
@@ -67,12 +68,13 @@ class _Findings(NamedTuple):
 class _Scorer:
     options: ScoreOptions
     metrics: Metrics | None
-    detector: OffTargetDetector
+    judge: Judge
 
     def __call__(self, part: _Part) -> _Findings:
         # Text that differs only in how its accents and spaces are encoded scores the same.
         source, reference, *systems = (list(map(plain_line, x)) for x in (part.source, part.reference, *part.systems))
-        results = [self._detect(part.first, source, system) for system in systems]
+        judged = zip(systems, self.judge.assess_systems(source, systems), strict=True)
+        results = [self._judged(part.first, source, system, verdicts) for system, verdicts in judged]
         if not self.metrics:
             return _Findings(results, {})
         counts = {key: counts_of_systems(systems, reference, metric) for key, metric in self.metrics.by_key.items()}
@@ -90,15 +92,20 @@ class _Scorer:
                 result.bleu_below = _below(part.first, sentence_scores("bleu", system), self.options.bleu_thresholds)
         return _Findings(results, counts)
 
-    def _detect(self, first: int, source: Sequence[str], system: Sequence[str]) -> Result:
-        pairs = list(enumerate(zip(source, system, strict=True), first))
+    def _judged(self, first: int, source: Sequence[str], system: Sequence[str], verdicts: Sequence[Verdict]) -> Result:
+        numbered = list(enumerate(verdicts, first))
+        # The judge's one flag stands for two rules, which are also reported apart.
+        loops = {n: (source[n - first], system[n - first]) for n, verdict in numbered if "oscillating" in verdict.flags}
         return Result(
             name="",
-            lines=len(pairs),
-            target_known=self.detector.knows_target,
-            off_target={number: kind for number, (_, line) in pairs if (kind := self.detector.classify(line))},
-            oscillating=[number for number, pair in pairs if oscillating(*pair)],
-            tng=[number for number, pair in pairs if tng(*pair)],
+            lines=len(verdicts),
+            target_known=self.judge.detector.knows_target,
+            off_target={number: verdict.off_target for number, verdict in numbered if verdict.off_target},
+            oscillating=[number for number, pair in loops.items() if oscillating(*pair)],
+            tng=[number for number, pair in loops.items() if tng(*pair)],
+            flags={number: verdict.flags for number, verdict in numbered if verdict.flags},
+            risk=[verdict.risk for verdict in verdicts],
+            similarity=[verdict.similarity for verdict in verdicts if verdict.similarity is not None],
         )
 
 
@@ -107,18 +114,18 @@ def score(corpus: Corpus, options: ScoreOptions, *, progress: bool = False) -> l
     if not corpus.reference and (options.spbleu or options.bleu_thresholds):
         raise InputError("--spbleu and --bleu-thresholds need --ref")
     metrics = Metrics(options.target_lang, options.bleu_tokenizer, options.spbleu) if corpus.reference else None
-    detector = OffTargetDetector(options.source_lang, options.target_lang)
-    if not detector.knows_target:
-        logger.warning("the language identifier does not know %r: off-target output is unknown", options.target_lang)
+    judge = load_judge(options.source_lang, options.target_lang, options.similarity_model)
     for system in corpus.systems if metrics else ():
         if sum(line.endswith(" .") for line in system.lines) >= TOKENISED_LINES:
             logger.warning("%s looks tokenised, which lowers its scores: detokenise it", system.name)
     lines = len(corpus.source.lines)
     is_long = lines >= LONG_JOB * PART_LINES
-    results = [Result(system.name, 0, detector.knows_target, {}, [], []) for system in corpus.systems]
+    results = [Result(system.name, 0, judge.detector.knows_target, {}, [], []) for system in corpus.systems]
     counts: dict[str, np.ndarray] = {}
-    with tqdm(total=lines, unit=" lines", disable=not (progress and is_long), leave=False) as bar:
-        for found in _score_parts(_Scorer(options, metrics, detector), corpus, in_parallel=is_long):
+    with tqdm(total=lines, unit=" lines", disable=not (progress and (is_long or judge.encoder)), leave=False) as bar:
+        # An encoder uses all cores itself, and neither its threads nor its GPU would survive a fork.
+        in_parallel = is_long and options.similarity_model is None
+        for found in _score_parts(_Scorer(options, metrics, judge), corpus, in_parallel=in_parallel):
             done = results[0].lines
             for key, own in found.counts.items():
                 if key not in counts:

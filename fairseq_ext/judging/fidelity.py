@@ -1,6 +1,9 @@
-"""What a translation keeps of its source's names and numbers, and what it invents."""
+"""What a translation keeps of its source's names, numbers and spans, and what it invents."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from fairseq_ext.text.spans import mark_spans
 
 
 class Fidelity(NamedTuple):
@@ -19,10 +22,13 @@ class Fidelity(NamedTuple):
         """Whether it loses one that the other translation of its source keeps, or invents more."""
         return not set(self.lost) <= set(other.lost) or len(self.invented) > len(other.invented)
 
-    def joined(self, other: "Fidelity") -> "Fidelity":
-        return Fidelity(
-            self.wanted + other.wanted,
-            self.lost + other.lost,
-            self.invented + other.invented,
-            self.is_changed or other.is_changed,
-        )
+    @staticmethod
+    def of_all(parts: Sequence["Fidelity"]) -> "Fidelity":
+        wanted, lost, invented, is_changed = zip(*parts, strict=True)
+        return Fidelity(sum(wanted), sum(lost, ()), sum(invented, ()), any(is_changed))
+
+
+def compare_spans(source: str, output: str) -> Fidelity:
+    """Links, handles, placeholders, markup and emoji should be there as they were."""
+    spans = dict.fromkeys(span for span in mark_spans(source).spans if span.strip())
+    return Fidelity(len(spans), tuple(span for span in spans if span not in output))

@@ -1,23 +1,21 @@
 """Says, without a reference, what looks wrong with a translation, and how far to distrust it."""
 
+import itertools
 import logging
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import regex
 
-from fairseq_ext.judging.fidelity import Fidelity
+from fairseq_ext.judging.fidelity import Fidelity, compare_spans
 from fairseq_ext.judging.language_id import OffTargetDetector, load_identifier
 from fairseq_ext.judging.length import length_deviation
 from fairseq_ext.judging.names import compare_names
 from fairseq_ext.judging.numbers import compare_numbers
 from fairseq_ext.judging.oscillation import repeats_itself, repetition
+from fairseq_ext.judging.similarity import Encoder, load_encoder
 from fairseq_ext.text.spans import LETTER, without_spans
-
-if TYPE_CHECKING:
-    from fairseq_ext.judging.similarity import Encoder
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +54,7 @@ class Verdict:
     flags: tuple[str, ...] = ()
     doubt: float = 0.0  # from 0 to 1, by the graded signs alone
     similarity: float | None = None  # from 0 to 1, given an encoder
-    fidelity: Fidelity = field(default_factory=Fidelity)  # to the source's names and numbers
+    fidelity: Fidelity = field(default_factory=Fidelity)  # to the source's names, numbers and spans
     off_target: str | None = None  # one of `language_id.KINDS`; a copied line has one too
 
     @property
@@ -76,7 +74,7 @@ class Verdict:
 class Judge:
     """A verdict depends on its own source and output alone."""
 
-    def __init__(self, source_lang: str, target_lang: str, encoder: "Encoder | None" = None) -> None:
+    def __init__(self, source_lang: str, target_lang: str, encoder: Encoder | None = None) -> None:
         self.languages = source_lang, target_lang
         self.detector = OffTargetDetector(source_lang, target_lang)
         self.encoder = encoder
@@ -99,15 +97,24 @@ class Judge:
         verdicts = {pair: self._verdict(*pair, value) for pair, value in zip(distinct, similarities, strict=True)}
         return [verdicts[pair] for pair in pairs]
 
+    def assess_systems(self, sources: Sequence[str], systems: Sequence[Sequence[str]]) -> list[list[Verdict]]:
+        """Of each system's outputs. Together, so that a source is encoded once."""
+        verdicts = iter(self.assess([*sources] * len(systems), [line for lines in systems for line in lines]))
+        return [list(itertools.islice(verdicts, len(sources))) for _ in systems]
+
     def fidelity(self, source: str, output: str) -> Fidelity:
         """As in a verdict, at a fraction of its cost."""
-        return compare_numbers(source, output, *self.languages).joined(compare_names(source, output, *self.languages))
+        return Fidelity.of_all(self._comparisons(source, output))
+
+    def _comparisons(self, source: str, output: str) -> tuple[Fidelity, Fidelity, Fidelity]:
+        numbers, names = (compare(source, output, *self.languages) for compare in (compare_numbers, compare_names))
+        return numbers, names, compare_spans(source, output)
 
     def _verdict(self, source: str, output: str, similarity: float | None) -> Verdict:
         if output.split() == source.split() and not LETTER.search(without_spans(source)):
             return Verdict(similarity=similarity)  # there was nothing to translate
-        numbers, names = (compare(source, output, *self.languages) for compare in (compare_numbers, compare_names))
-        fidelity = numbers.joined(names)
+        numbers, names, spans = self._comparisons(source, output)
+        fidelity = Fidelity.of_all([numbers, names, spans])
         deviation = length_deviation(source, output, *self.languages)
         off_target = self.detector.classify(output, source)
         is_copy = output.casefold().split() == source.casefold().split()
@@ -128,6 +135,14 @@ class Judge:
         flags = in_order(flag for flag, holds in (faults if any(faults.values()) else symptoms).items() if holds)
         doubt = _doubt(repetition(source, output), deviation, fidelity, similarity)
         return Verdict(flags, doubt, similarity, fidelity, off_target)
+
+
+def load_judge(source_lang: str, target_lang: str, similarity_model: str | None = None) -> Judge:
+    """Ready for a command's work, with the encoder of this name if one is given."""
+    judge = Judge(source_lang, target_lang, None if similarity_model is None else load_encoder(similarity_model)).load()
+    if not judge.detector.knows_target:
+        logger.warning("the language identifier does not know %r: off-target output is not flagged", target_lang)
+    return judge
 
 
 def in_order(flags: Iterable[str]) -> tuple[str, ...]:

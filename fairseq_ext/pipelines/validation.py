@@ -10,8 +10,7 @@ import numpy as np
 
 from fairseq_ext.errors import ModelError
 from fairseq_ext.evaluation.counts import score_of, sentence_counts
-from fairseq_ext.judging.faults import fault_of
-from fairseq_ext.judging.language_id import OffTargetDetector
+from fairseq_ext.judging.judge import Judge
 from fairseq_ext.pipelines.filtering import listed
 from fairseq_ext.pipelines.model_flags import RunModel
 from fairseq_ext.pipelines.stages import Stage
@@ -36,8 +35,9 @@ class SystemOutput:
 
     @cached_property
     def faults(self) -> list[str | None]:
-        detector = OffTargetDetector(*self.direction)
-        return [fault_of(a, b, detector) for a, b in zip(read_lines(self.source), read_lines(self.output), strict=True)]
+        """Each line's worst flag."""
+        verdicts = Judge(*self.direction).assess(list(read_lines(self.source)), list(read_lines(self.output)))
+        return [next(iter(verdict.flags), None) for verdict in verdicts]
 
     @cached_property
     def statistics(self) -> np.ndarray:

@@ -8,7 +8,7 @@ from fairseq_ext.evaluation.metrics import Measure
 from fairseq_ext.judging.language_id import KINDS
 
 METRIC_NAMES = {"chrf": "chrF2", "bleu": "BLEU", "spbleu": "spBLEU", "comet": "COMET"}
-OTHER_FLAGS = ("empty", "copied", "too-short", "too-long", "numbers", "names")  # than those with fields of their own
+OTHER_FLAGS = ("empty", "copied", "too-short", "too-long", "numbers", "names", "spans")  # without their own fields
 
 
 @dataclass

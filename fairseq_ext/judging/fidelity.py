@@ -1,9 +1,13 @@
 """What a translation keeps of its source's names, numbers and spans, and what it invents."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fairseq_ext.text.spans import mark_spans
+from fairseq_ext.text.spans import ANY_KIND, HANDLE, POSITIONAL, WORD, mark_spans
+
+VERBATIM_KINDS = (WORD, POSITIONAL, HANDLE)  # a translator may translate a hashtag, and leave out emphasis or an emoji
+_MAY_BE_RESPELT = re.compile(r"\w+\.\w+|&#?\w+;")  # a site's name, as "weather.com", and an entity
 
 
 class Fidelity(NamedTuple):
@@ -30,5 +34,10 @@ class Fidelity(NamedTuple):
 
 def compare_spans(source: str, output: str) -> Fidelity:
     """Links, handles, placeholders, markup and emoji should be there as they were."""
-    spans = dict.fromkeys(span for span in mark_spans(source).spans if span.strip())
-    return Fidelity(len(spans), tuple(span for span in spans if span not in output))
+    marked = mark_spans(source)
+    if not marked.spans:
+        return Fidelity()
+    kinds = {span: kind for span, kind in zip(marked.spans, ANY_KIND.findall(marked.text), strict=False) if span.strip()}
+    lost = tuple(span for span in kinds if span not in output)
+    is_changed = any(kinds[span] in VERBATIM_KINDS and not _MAY_BE_RESPELT.fullmatch(span) for span in lost)
+    return Fidelity(len(kinds), lost, (), is_changed)

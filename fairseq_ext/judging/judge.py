@@ -33,6 +33,7 @@ RISKS = {
     "too-long": 0.5,
     "numbers": 0.5,
     "names": 0.5,
+    "spans": 0.5,
     "span-guessed": 0.5,
 }
 DETACHED_BELOW = 0.2  # of similarity
@@ -42,11 +43,12 @@ BIAS = -3.3
 REPETITION_WEIGHT, LENGTH_WEIGHT, FIDELITY_WEIGHT = 18.0, 1.2, 1.0
 SIMILARITY_WEIGHT, NEUTRAL_SIMILARITY = 8.5, 0.6
 
+LONGEST_COMPARED = 10_000  # characters: each name is looked for all over the line, which takes quadratic time
 COPIED_WORDS = 3  # small ones; a line of fewer may be a title or names, which stay as they are
 LONGEST_NAME = 7  # words
 
 _SMALL_WORD = regex.compile(r"(?<![\w$'’-])[\p{Ll}\p{Lo}]")
-_SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\W*$")
+_SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\W{0,3}$")
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,8 @@ class Judge:
         return Fidelity.of_all(self._comparisons(source, output))
 
     def _comparisons(self, source: str, output: str) -> tuple[Fidelity, Fidelity, Fidelity]:
+        if max(len(source), len(output)) > LONGEST_COMPARED:
+            return Fidelity(), Fidelity(), Fidelity()
         numbers, names = (compare(source, output, *self.languages) for compare in (compare_numbers, compare_names))
         return numbers, names, compare_spans(source, output)
 
@@ -130,6 +134,7 @@ class Judge:
             "too-long": deviation >= 1,
             "numbers": numbers.is_changed,
             "names": names.is_changed,
+            "spans": spans.is_changed,
             "detached": similarity is not None and similarity < DETACHED_BELOW,
         }
         flags = in_order(flag for flag, holds in (faults if any(faults.values()) else symptoms).items() if holds)
@@ -151,10 +156,11 @@ def in_order(flags: Iterable[str]) -> tuple[str, ...]:
 
 
 def _needs_translating(source: str) -> bool:
-    """Whether it is more than a name or a title."""
+    """Whether it is more than a name, a title or an interjection."""
     text = without_spans(source)
-    least = 1 if _SENTENCE_END.search(text) else COPIED_WORDS
-    return len(_SMALL_WORD.findall(text)) >= least or len(text.split()) > LONGEST_NAME
+    words = len(text.split())
+    least = 1 if words > 1 and _SENTENCE_END.search(text) else COPIED_WORDS
+    return len(_SMALL_WORD.findall(text)) >= least or words > LONGEST_NAME
 
 
 def _doubt(repeated: float, deviation: float, fidelity: Fidelity, similarity: float | None) -> float:

@@ -19,18 +19,18 @@ from fairseq_ext.text.languages import base_language, script_of
 # Frequencies are on the Zipf scale: the logarithm, to base 10, of the count in a billion words.
 RAREST = 2.0  # rarer words are not loaded
 NAME_LEAD, ENGLISH_NAME_LEAD = 0.6, 1.1  # how much more frequent at home; English words turn up in every language
-SURE_NAME_LEAD = 0.85  # for a flag that rests on the two words alone
+SURE_NAME_LEAD, FOREIGN_LEAD = 0.85, -0.25  # for a flag that rests on the two words alone
 COMMONEST = 5.0  # a word that is more frequent in both languages is a loanword, such as "Team"
 LEAST_LETTERS = 3
 SAME_NAME = 0.75  # the similarity in spelling of two forms of one name
 SAME_PLACE = 30  # characters
 MANY_LOST, MOST_LOST = 3, 0.6  # a count and a share: translators do write a pronoun for a name or two
-MOST_NAMES = 100  # that are compared in a line, so that time stays linear
+MOST_NAMES = 100  # that are compared in a line
 SCRIPTS_WITH_CAPITALS = ("Latn", "Cyrl", "Grek")
 CAPITALISED_NOUNS = ("de",)
 LIST_NAMES = {"no": "nb", "bs": "sh", "hr": "sh", "tl": "fil"}  # where wordfreq has another code
 
-_CAPITALISED = regex.compile(rf"(?<![\p{{L}}\p{{M}}])\p{{Lu}}[\p{{L}}\p{{M}}]{{{LEAST_LETTERS - 1},}}")
+_CAPITALISED = regex.compile(rf"(?<![\p{{L}}\p{{M}}#@=])\p{{Lu}}[\p{{L}}\p{{M}}]{{{LEAST_LETTERS - 1},}}")
 _WORD_BEFORE = regex.compile(r"(?r)(?P<word>\p{Lu}\p{L}{2,})(?: \p{Ll}{2,3})?[ -]")  # (?r) matches backwards
 _WORD_AFTER = regex.compile(r"[ -](?:\p{Ll}{2,3} )?(?P<word>\p{Lu}\p{L}{2,})")
 _SENTENCE_START = regex.compile(r"(?r)(?:^|[.!?:…])\W*")
@@ -72,7 +72,13 @@ def _replaces(new: str, old: str, source: str, output: str, lexicons: tuple[_Lex
     if any(_has_a_form(word, beside_new) for word in _beside(source, old_at, old)):
         return True  # a part of a longer name, as in "Suffolk University"
     is_first = _SENTENCE_START.match(source, 0, old_at) or _SENTENCE_START.match(output, 0, new_at)
-    return not is_first and all(abs(_lead(word, *lexicons)) < SURE_NAME_LEAD for word in (old, new))
+    return not is_first and _is_surely_a_name(old, *lexicons) and _is_surely_a_name(new, *lexicons[::-1])
+
+
+def _is_surely_a_name(word: str, own: _Lexicon, other: _Lexicon) -> bool:
+    lead = _lead(word, own, other)
+    # A German noun may be spelt like an English word, as "Grab" is. Only a plainly foreign one is no noun.
+    return -SURE_NAME_LEAD < lead < (FOREIGN_LEAD if own.language in CAPITALISED_NOUNS else SURE_NAME_LEAD)
 
 
 def _beside(text: str, at: int, name: str) -> list[str]:

@@ -19,7 +19,7 @@ LONGEST_NUMBER = 18  # digits; more are compared as text
 LARGEST_SPELT = 10**12
 MOST_PAIRS = 10_000  # of numbers in one line, so that a table's row takes no quadratic time
 MONTHS = frozenset(map(str, range(1, 13)))
-CONVERSION_ERROR = 0.1  # translators round what they convert
+CONVERSION_ERROR = 0.15  # translators round what they convert
 SCRIPTS_OF_THOUSANDS = ("Latn", "Cyrl", "Grek", None)  # others may count in lakh, crore, 万 or 億
 
 # Imperial units as English names them, and what each is in metric ones.
@@ -136,7 +136,11 @@ def _parts(number: Number, has_time: bool) -> Iterator[str]:
     first = number.groups[0]
     if len(first) == 4:
         yield first[2:].lstrip("0") or "0"
+        if first.endswith("00"):  # "the 1900s" are the 20th century
+            yield str(int(first[:2]) + 1)
     if len(first) <= 2:
+        if int(first) > 10:
+            yield f"{int(first) - 1}00"
         yield from (f"{century}{first:0>2}" for century in (19, 20))
         if has_time and int(first) <= 24:
             yield from (str((int(first) + 12) % 24), str(int(first) + 12))

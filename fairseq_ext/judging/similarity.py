@@ -20,6 +20,7 @@ from fairseq_ext.text.languages import base_language
 
 PAIRS_AT_ONCE = 512  # whose tokens' vectors are in memory
 BATCH_SIZE = 32
+FEW_TOKENS = 8
 WEIGHTS = (0.2, 0.3, 0.5)  # of the sentences' cosine, the output's match in the source, and the source's in the output
 
 # Model-written. Each encoder's scale is set by these, so that one threshold serves all.
@@ -127,8 +128,10 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def _likeness(source: _Encoded, output: _Encoded) -> float:
-    cosines = source.tokens @ output.tokens.T
-    return float(np.dot(WEIGHTS, [source.sentence @ output.sentence, cosines.max(0).mean(), cosines.max(1).mean()]))
+    whole, cosines = source.sentence @ output.sentence, source.tokens @ output.tokens.T
+    mixed = np.dot(WEIGHTS, [whole, cosines.max(0).mean(), cosines.max(1).mean()])
+    # Less their mean, the tokens of a word or two have little left.
+    return float(whole + min(max(cosines.shape) / FEW_TOKENS, 1) * (mixed - whole))
 
 
 def _countries(language: str) -> list[str]:

@@ -45,9 +45,10 @@ def learn_weighting(lines: Sequence[Sequence[Candidate]], references: Sequence[s
     weights, coefficients = _settings(quality, lines)
     outcomes = np.array([_outcomes(line, own, weights, coefficients) for line, own in zip(lines, chrf, strict=True)])
     expected, chosen = outcomes[:, 0] * sizes[:, None], outcomes[:, 1]  # (lines, settings)
-    folds, gains = np.arange(len(lines)) % FOLDS, -alone[:, best]
-    for fold in range(FOLDS):
-        gains[folds == fold] += chosen[folds == fold, expected[folds != fold].sum(0).argmax()]
+    folds, gains = np.arange(len(lines)) % FOLDS, np.zeros(len(lines))
+    for fold in range(FOLDS):  # the best system is picked without the fold too, or it would have the luck of the draw
+        held, rest = folds == fold, folds != fold
+        gains[held] = chosen[held, expected[rest].sum(0).argmax()] - alone[held, (sizes[rest] @ alone[rest]).argmax()]
     gain = sizes @ gains
     error = np.sqrt(sizes**2 @ (gains - gain) ** 2)
 

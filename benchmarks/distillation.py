@@ -15,7 +15,6 @@ import torch
 from real_data import CAPTIONS, TASK, paths, prepare, read
 
 from benchmarks import BIN, FIXTURES
-from benchmarks.decoding_speed import measure
 from fairseq_ext.soft_targets import Store
 from fairseq_ext.training.loss import Labels, LossOptions, distillation_loss
 
@@ -27,9 +26,17 @@ TRAINING = "--optimizer adam --max-tokens 3000 --max-update 18 --log-interval 6 
 PEAK = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(-1).ru_maxrss)"
 
 
+def _decoding_rate(flags: str) -> float:
+    """Sentences a second, by fairseq's own timer."""
+    result = subprocess.run([BIN / "fairseq-generate", *flags.split()], capture_output=True, text=True, check=True)
+    return float(re.findall(r"([\d.]+) sentences/s", result.stdout + result.stderr)[-1])
+
+
 def saving(data: str, folder: Path) -> None:
     flags = f"{data} --task ext_{TASK} --path {paths(FIXTURES, 'member-a')}"
-    rates = [[measure(flags + extra)[0] for extra in ("", f" --save-soft-targets {folder}/{n}")] for n in range(ROUNDS)]
+    rates = [
+        [_decoding_rate(flags + extra) for extra in ("", f" --save-soft-targets {folder}/{n}")] for n in range(ROUNDS)
+    ]
     print(f"saving adds {statistics.median(plain / saved - 1 for plain, saved in rates):.0%} to beam-5 decoding")
     size = sum(file.stat().st_size for file in (folder / "0").glob("part-*"))
     print(f"the store takes {size / Store(folder / '0').target_lengths.sum():.1f} bytes a target token")
@@ -52,7 +59,7 @@ def training(folder: Path) -> None:
     for file in list(folder.glob("test.en-de.*")):
         shutil.copy(file, folder / file.name.replace("test", "train"))
     task = f"{folder} --user-dir fairseq_ext --task ext_{TASK}"
-    measure(
+    _decoding_rate(
         f"{task} -s en -t de --path {paths(FIXTURES, 'member-a')} --score-reference --save-soft-targets {folder}/refs"
     )
     flags = f"{task} {STUDENT} {TRAINING} --valid-subset test --label-smoothing 0.1 --log-format json"

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 import sacrebleu
-from commands import searched
+from commands import searched, searcher_of
 from hub_reference import SMOLLM, T5
 from real_data import CAPTIONS, NEWS, paths, read
 from spanned_text import lost_spans, with_spans
@@ -182,8 +182,8 @@ def references() -> Rows:
     for language in ("de", "cs", "hi", "ur", "bn", "ml"):
         translator, detector = Translator(SMOLLM, "en", language), OffTargetDetector("en", language)
         pairs = list(zip(*texts(NEWS, f"en-{language}", slice(500)), strict=True))
-        sizes = [[len(translator.codec.encode(text)) for text in pair] for pair in pairs]
-        ratio = translator.task.length_ratio()
+        sizes = [[len(searcher_of(translator).tokenizer.encode(text)) for text in pair] for pair in pairs]
+        ratio = searcher_of(translator).tokenizer.length_ratio
         limits = [lambda n: max(200, 2 * n), *(lambda n, k=k, r=ratio: k * (r * n + 10) for k in (1, 4))]
         counts = [sum(b > limit(a) for a, b in sizes) for limit in limits]
         counts.append(sum(bool(flags_of(*pair, detector)) for pair in pairs))

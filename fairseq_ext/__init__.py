@@ -15,6 +15,6 @@ def __getattr__(name: str) -> Any:
     if name != "Translator":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with collecting_seldom():
-        from fairseq_ext.translator import Translator  # on first use, since it imports torch and fairseq
+        from fairseq_ext.translator import Translator  # on first use, since it imports torch
 
     return Translator

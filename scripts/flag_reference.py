@@ -8,13 +8,14 @@ from unittest import mock
 
 from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterionConfig
 
-import fairseq_ext.tasks  # noqa: F401 (it must come before the criterion)
 from fairseq_ext.cli.main import COMMANDS, run_command
 from fairseq_ext.criterions.topk_distillation import TopkDistillationConfig
-from fairseq_ext.decoding.options import MethodOptions
+from fairseq_ext.decoding.options import MethodOptions, SearchOptions
 from fairseq_ext.flags import flag_name
+from fairseq_ext.loading.options import DeviceOptions, FileOptions
 from fairseq_ext.tasks.bilingual import ExtTranslationConfig
 from fairseq_ext.tasks.hub import ExtHubConfig
+from fairseq_ext.translation.options import TextOptions
 
 OPENING = """# Flags
 
@@ -22,6 +23,10 @@ OPENING = """# Flags
 of `self-train` and `cycle` are [on their page](self-training.md#settings)."""
 GROUPS = {
     "Every `ext_` task, `translate`, `tune` and Python": (MethodOptions, None),
+    "`translate`, `tune` and Python: text and batches": (TextOptions, None),
+    "`translate`, `tune` and Python: a fairseq checkpoint's files": (FileOptions, None),
+    "`translate`, `tune` and Python: the search, as in fairseq": (SearchOptions, None),
+    "`translate`, `tune` and Python: the device, as in fairseq": (DeviceOptions, None),
     "`--task ext_hub`": (ExtHubConfig, ExtTranslationConfig),
     "`--criterion topk_distillation`": (TopkDistillationConfig, LabelSmoothedCrossEntropyCriterionConfig),
 }

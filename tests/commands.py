@@ -58,9 +58,14 @@ def ext(flags):
     return out.read()
 
 
+def searcher_of(translator):
+    """It has the translator's decoder, tokenizer and direction."""
+    return translator._for().sentences.searcher
+
+
 def searched(translator, lines):
     """What the model writes for each whole line, with nothing protected or mended."""
-    return [best.text for (best,) in translator._sentences.searcher.search([Query(line, False) for line in lines])]
+    return [best.text for (best,) in searcher_of(translator).search([Query(line, False) for line in lines])]
 
 
 def weights(path):

@@ -12,8 +12,9 @@ from fairseq_ext.backends import softmax
 from fairseq_ext.backends.fused.half import HalfLinear, has_half_matmul
 from fairseq_ext.backends.fused.packing import Packer
 from fairseq_ext.decoding import plausible
-from fairseq_ext.decoding.rule import Logits, Rule, Term
-from fairseq_ext.task_loading import as_flags, load_task
+from fairseq_ext.decoding.rule import Logits, Rule, WeightedLogits
+from fairseq_ext.translation.ensemble import checked_loader
+from fairseq_ext.translation.options import TranslatorOptions
 
 
 @pytest.mark.skipif(not has_half_matmul(), reason="torch has no 16-bit weights for this CPU")
@@ -41,7 +42,7 @@ def test_weights_are_halved_only_where_nothing_is_lost(saved, scale, halved):
 @pytest.mark.skipif(not has_half_matmul(), reason="torch has no 16-bit weights for this CPU")
 @pytest.mark.parametrize(("flags", "halved"), [({}, False), ({"batch_size": 1}, True), ({"buffer_size": 2}, True)])
 def test_a_large_matrix_is_halved_only_for_small_batches(toy, flags, halved):
-    packer = load_task(as_flags(path=toy.model(), **flags)).packer()
+    packer = checked_loader(TranslatorOptions.of(toy.model(), None, None, flags))[0]._packer()
     assert isinstance(packer.linear(torch.ones(4096, 512), None), HalfLinear) == halved
 
 
@@ -61,7 +62,9 @@ def test_scores_do_not_depend_on_where_the_logits_lie(members, contrast, offset,
     logits[:, 7] += offset
     p = sum(own.double().softmax(-1) * weight for weight, own in enumerate(logits, 1)) / sum(range(members + 1))
     expected = (p[:, 0] - 0.4 * p[:, 1] if contrast else p[:, 0]).clamp(min=0)
-    scores = Rule(contrast_weights=contrast).score(Logits([Term(x, weight) for weight, x in enumerate(logits, 1)]))
+    scores = Rule(contrast_weights=contrast).score(
+        Logits([WeightedLogits(x, weight) for weight, x in enumerate(logits, 1)])
+    )
     assert ((scores.dense().double().exp() - expected).abs() <= 2e-5 * p[:, 0]).all()
 
 
@@ -80,7 +83,7 @@ def test_scoring_only_the_plausible_words_changes_nothing(amateurs, damaged, mon
     torch.manual_seed(amateurs)
 
     def terms(count, inputs):
-        return [Term(torch.randn(30, inputs, 5, 400) * 6, 1.0) for _ in range(count)]
+        return [WeightedLogits(torch.randn(30, inputs, 5, 400) * 6, 1.0) for _ in range(count)]
 
     logits = Logits(terms(2, 2), terms(amateurs, 1), terms(amateurs // 2, 1))
     logits.members[0].logits[3, 0, 1, 9] = torch.nan if damaged else 0

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import sacrebleu
-from commands import ext, interactive
+from commands import ext, interactive, searcher_of
 from hub_reference import SMOLLM, T5
 from real_data import CAPTIONS, NEWS, paths, read
 from spanned_text import lost_spans, with_spans
@@ -131,9 +131,12 @@ def test_a_language_model_gives_no_preamble(template):
 def test_limits_suit_the_script(fixtures):
     for language in ("hi", "ml"):
         translator = Translator(SMOLLM, "en", language, max_len_a=2, max_len_b=10, fit_max_len=True)
-        decoder, encode = translator.workers.decoder, translator.codec.encode
+        decoder, encode = searcher_of(translator).decoder, searcher_of(translator).tokenizer.encode
         pairs = zip(read(fixtures, NEWS, "en", slice(500)), read(fixtures, NEWS, language, slice(500)), strict=True)
-        fitting = [len(encode(b)) <= decoder._limits(encode(a), (), translator.direction, 1).longest for a, b in pairs]
+        fitting = [
+            len(encode(b)) <= decoder._limits(encode(a), (), searcher_of(translator).direction, 1).longest
+            for a, b in pairs
+        ]
         assert sum(fitting) >= 490
 
 

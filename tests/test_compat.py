@@ -59,9 +59,16 @@ def test_what_older_checkpoints_hold_can_be_loaded(toy, extra, tmp_path):
     assert argparse.Namespace not in torch.serialization.get_safe_globals()
 
 
-def test_a_missing_fairseq_gets_its_install_command(tmp_path):
+def test_a_missing_fairseq_gets_its_install_command(toy, tmp_path):
     (tmp_path / "fairseq.py").write_text("raise ModuleNotFoundError(name='fairseq')")
-    command = [sys.executable, "-c", "from fairseq_ext.cli.main import main; main(['translate', '--path', 'a.pt'])"]
+    command = [
+        sys.executable,
+        "-c",
+        "from fairseq_ext.cli.main import main; main()",
+        "translate",
+        "--path",
+        toy.model(),
+    ]
     result = subprocess.run(command, cwd=tmp_path, input="", capture_output=True, text=True)
     assert result.returncode == 1
     assert re.fullmatch(r"fairseq-ext: error: .* pip install .*--no-deps fairseq==0\.12\.2\n", result.stderr)

@@ -52,7 +52,7 @@ def test_marian_with_three_letter_codes(hub, family, pair, tmp_path):
     settings = json.loads((folder / "tokenizer_config.json").read_text())
     settings.update(source_lang="eng", target_lang="deu" if family == "marian" else "mul")
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    assert Translator(folder, "en", "de").direction == ("en", "de")
+    assert Translator(folder, "en", "de").languages == ("en", "de")
     with pytest.raises(InputError, match="only eng to"):
         Translator(folder, *pair.split("-"))
 
@@ -64,7 +64,7 @@ def test_only_the_original_t5_is_held_to_its_tasks(hub, tmp_path):
         if name == "original":
             del config["transformers_version"]
         (shutil.copytree(hub("t5")[0], tmp_path / name) / "config.json").write_text(json.dumps(config))
-    assert Translator(tmp_path / "tuned", "en", "es").direction == ("en", "es")
+    assert Translator(tmp_path / "tuned", "en", "es").languages == ("en", "es")
     with pytest.raises(InputError, match="does not translate en to es, only en to de"):
         Translator(tmp_path / "original", "en", "es")
 

@@ -67,7 +67,7 @@ def test_methods_that_the_model_cannot_do(toy, tmp_path):
     ("flags", "warning"),
     [
         ("--contrast-sources 2", "--contrast-sources has no effect while --source-contrast is 0"),
-        ("--language-contrast 0.1 --contrast-langs de", "names only the target"),
+        ("--language-contrast 0.1 --contrast-langs de", "no language but the target has no effect"),
         ("--score-reference --temperature 2", "--temperature has no effect with --score-reference"),
         ("--lm-weight 0.5", "--lm-weight has no effect without --lm-path"),
     ],

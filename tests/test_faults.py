@@ -174,7 +174,7 @@ ADD = "fairseq_ext.data.soft_targets.writer.StoreWriter.add"
     [
         (lambda: signal_in("pathlib.Path.replace", signal.SIGKILL, 2), -9, None),  # before the manifest
         (lambda: signal_in("os.fsync", signal.SIGKILL, 5), -9, 4),  # between the second data and their index
-        (lambda: signal_in(ADD, signal.SIGINT, 3), 130, 4),
+        (lambda: signal_in(ADD, signal.SIGINT, 2), 130, 4),
         (lambda: room_for(9), 1, None),
         (lambda: room_for(2000), 1, 4),
         (lambda: close_the_pipe, 141, 4),

@@ -11,10 +11,10 @@ from commands import assert_same, best, ext, generate, interactive
 from real_data import CAPTIONS, NEWS, paths, read
 
 from fairseq_ext import InputError, Translator
+from fairseq_ext.decoding.screening import TextScreen
 from fairseq_ext.evaluation.corpus import Corpus, Text
 from fairseq_ext.evaluation.scoring import ScoreOptions, score
 from fairseq_ext.soft_targets import Store
-from fairseq_ext.tasks.screening import TextScreen
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from commands import assert_same, generate
+from commands import assert_same, generate, searcher_of
 from replaying import Capturer
 from tiny_hub import ENGLISH
 
@@ -71,8 +71,8 @@ def test_graphs_are_reused_and_bounded(toy, accelerate, monkeypatch):
     expected, captured = translator.translate(lines), len(capturer.recordings)
     assert translator.translate(lines) == expected and len(capturer.recordings) == captured > 2
     monkeypatch.setattr(graphs, "MOST_GRAPHS", 2)
-    translator.workers.decoder.graphs.clear()
-    assert translator.translate(lines) == expected and len(translator.workers.decoder.graphs._graphs) == 2
+    searcher_of(translator).decoder.graphs.clear()
+    assert translator.translate(lines) == expected and len(searcher_of(translator).decoder.graphs._graphs) == 2
 
 
 def test_graphs_are_refused_on_a_cpu(toy):

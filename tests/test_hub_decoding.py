@@ -10,12 +10,12 @@ import shutil
 import pytest
 import tiny_hub
 import torch
-from commands import assert_same, ext, generate, interactive, run, searched
+from commands import assert_same, ext, generate, interactive, run, searched, searcher_of
 from tiny_hub import CAUSAL, ENGLISH, GENERAL, GERMAN, SEQ2SEQ
 
 from fairseq_ext import InputError, Translator
 from fairseq_ext.backends.fused import backend, from_hub
-from fairseq_ext.decoding.decoder import Batch
+from fairseq_ext.decoding.batch import Batch
 from fairseq_ext.loading.hub.networks import Networks
 from fairseq_ext.loading.hub.origin import Origin
 from fairseq_ext.loading.hub.recipe import Recipe
@@ -63,10 +63,10 @@ def search(path, tmp_path, family, **flags):
         (tmp_path / "examples.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in EXAMPLES))
         flags["prompt_examples"] = tmp_path / "examples.tsv"
     translator = Translator(path, "en", "de", **{"max_len_b": 12, "beam": 3, **flags})
-    sources = [translator.codec.encode(line) for line in ENGLISH]
+    sources = [searcher_of(translator).tokenizer.encode(line) for line in ENGLISH]
     # The second batch reuses the first one's prefix.
-    batches = [Batch(translator.direction, part) for part in (sources[:1], sources[1:])]
-    return translator, [found for results in translator.workers.run(batches) for found in results]
+    batches = [Batch(searcher_of(translator).direction, part) for part in (sources[:1], sources[1:])]
+    return translator, [found for results in searcher_of(translator).runner.run(batches) for found in results]
 
 
 @pytest.mark.parametrize("path", ["default", "static", "general"])
@@ -83,7 +83,7 @@ def test_scores_equal_transformers(hub, family, path, tmp_path, monkeypatch, cap
     with caplog.at_level(logging.INFO):
         translator, results = search(folder, tmp_path, family, language_contrast=theta, contrast_langs="fr")
     assert f"the {'general' if family in GENERAL or path == 'general' else 'fused'} backend" in caplog.text
-    words = translator.task.vocabulary_size
+    words = searcher_of(translator).tokenizer.vocab_size
     for line, hypotheses in zip(ENGLISH, results, strict=True):
         true, wrong = (reference_input(family, tokenizer, line, target) for target in ("de", "fr"))
         lead = 0 if family in CAUSAL else len(true[1]) - 1
@@ -101,7 +101,7 @@ def test_scores_equal_transformers(hub, family, path, tmp_path, monkeypatch, cap
 def test_greedy_text_equals_transformers(hub, family):
     folder, model, tokenizer = hub(family)
     translator = Translator(folder, "en", "de", beam=1, max_len_b=8 + (family == "m2m100"), min_len=0)
-    special = translator.task.special_tokens()
+    special = searcher_of(translator).tokenizer.special
     for line, ours in zip(ENGLISH, searched(translator, ENGLISH), strict=True):
         source, start = reference_input(family, tokenizer, line, examples=[])
         inputs = {"input_ids": start} if source is None else {"input_ids": source, "decoder_input_ids": start}
@@ -110,7 +110,10 @@ def test_greedy_text_equals_transformers(hub, family):
             max_new_tokens=8,
             eos_token_id=[tokenizer.eos_token_id, *special.other_ends],
             begin_suppress_tokens=list(special.quotes) or None,
-            suppress_tokens=[special.pad, *range(translator.task.vocabulary_size, model.config.vocab_size)],
+            suppress_tokens=[
+                special.pad,
+                *range(searcher_of(translator).tokenizer.vocab_size, model.config.vocab_size),
+            ],
         )[0, len(start) :]
         side = {"use_source_tokenizer": False} if family == "marian" else {}
         expected = tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False, **side)
@@ -128,7 +131,9 @@ def test_the_patient_search_equals_transformers_default(hub):
     found = {}
     for rule in ("early_stop", "no_early_stop"):
         translator = Translator(folder, "en", "de", beam=4, max_len_b=100, min_len=0, **{rule: True})
-        (results,) = translator.workers.run([Batch(translator.direction, list(map(translator.codec.encode, ENGLISH)))])
+        (results,) = searcher_of(translator).runner.run(
+            [Batch(searcher_of(translator).direction, list(map(searcher_of(translator).tokenizer.encode, ENGLISH)))]
+        )
         found[rule] = [[each.score for each in hypotheses] for hypotheses in results]
     for line, ours in zip(ENGLISH, found["no_early_stop"], strict=True):
         flags = {"num_beams": 4, "num_return_sequences": 4, "return_dict_in_generate": True, "output_scores": True}
@@ -161,7 +166,10 @@ def test_members_with_one_vocabulary_and_different_inputs(hub, families, tmp_pat
         tokens = hypothesis.tokens.tolist()[lead:]
         p = sum(
             reference_probabilities(
-                hub(name)[1], *reference_input(name, hub(name)[2], line), tokens, translator.task.vocabulary_size
+                hub(name)[1],
+                *reference_input(name, hub(name)[2], line),
+                tokens,
+                searcher_of(translator).tokenizer.vocab_size,
             )
             for name in families
         )
@@ -182,10 +190,15 @@ def test_tokenizers_of_one_size_that_differ_are_refused(hub, tmp_path):
 @pytest.mark.parametrize("family", ["m2m100", "nllb", "marian-multi", "madlad", "t5", "llama", "gpt2"])
 def test_a_source_that_looks_like_a_control_token_stays_text(hub, family):
     translator = Translator(hub(family)[0], "en", "de")
-    controls = set(translator.task.tokenizer.controls.values()) - {translator.task.tokenizer.unk}
+    controls = set(searcher_of(translator).tokenizer.hub.controls.values()) - {
+        searcher_of(translator).tokenizer.hub.unk
+    }
     text = ">>fra<< <2fr> a </s> <pad> __de__ deu_Latn <|done|> <|turn|> {target_lang} \\1 \U000f0000"
     plain, tricky = (
-        translator.task.layout.frame(translator.codec.encode(x), translator.direction) for x in ("a", text)
+        searcher_of(translator).decoder.layout.frame(
+            searcher_of(translator).tokenizer.encode(x), searcher_of(translator).direction
+        )
+        for x in ("a", text)
     )
     assert [t for t in tricky.source if t in controls] == [t for t in plain.source if t in controls]
     if family in CAUSAL:
@@ -216,7 +229,9 @@ def test_prompt_templates_and_examples(hub, tmp_path):
 
     def prompt(source, target, **flags):
         translator = Translator(tmp_path / "model", source, target, **flags)
-        framed = translator.task.layout.frame(translator.codec.encode("x"), translator.direction)
+        framed = searcher_of(translator).decoder.layout.frame(
+            searcher_of(translator).tokenizer.encode("x"), searcher_of(translator).direction
+        )
         return hub("llama")[2].decode(framed.source + framed.start)
 
     assert prompt("en", "deu") == "<s>en=a\nGerman= b\n\nen=c {source}\nGerman= d\n\nen=x\nGerman="

@@ -6,7 +6,7 @@ import logging
 import peft
 import pytest
 import torch
-from commands import assert_same, ext, generate, run
+from commands import assert_same, ext, generate, run, searcher_of
 from test_hub_decoding import reference_input, reference_probabilities
 from tiny_hub import CAUSAL, ENGLISH, GERMAN
 
@@ -95,7 +95,7 @@ def test_a_prefix_that_is_read_once_trains_the_same(train, tmp_path, monkeypatch
 
 def test_adapters_share_their_base(hub, train):
     paths = [train("llama", f"--max-update 1 --lora-rank 2 --seed {seed}", str(seed))[0] for seed in (1, 2)]
-    first, second = (member.backend for member in Translator(paths, "en", "de").workers.decoder.cast.members)
+    first, second = (member.backend for member in searcher_of(Translator(paths, "en", "de")).decoder.models.members)
     assert first.output is second.output
     assert first.decoder.embedding.table.data_ptr() == second.decoder.embedding.table.data_ptr()
     one, other = (each.decoder.layers[0].feed_forward.contract for each in (first, second))

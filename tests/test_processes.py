@@ -21,7 +21,6 @@ expected = translator.translate(lines)
 if not (child := os.fork()):
     sys.exit(translator.translate(lines) != expected)
 assert os.waitpid(child, 0)[1] == 0 and translator.translate(lines) == expected
-assert all(map(os.path.exists, translator.task.command.paths))
 """
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from commands import ext
+from commands import ext, searcher_of
 from tiny_hub import CHAT
 
 from fairseq_ext import Translator
@@ -18,8 +18,10 @@ ASKED = f"{REQUEST}<|done|>\n<|turn|>assistant\n"
 
 def prompt(path, **flags):
     translator = Translator(path, "en", "de", **flags)
-    framed = translator.task.layout.frame(translator.codec.encode("x"), translator.direction)
-    return translator.task.tokenizer.inner.decode(framed.source + framed.start)
+    framed = searcher_of(translator).decoder.layout.frame(
+        searcher_of(translator).tokenizer.encode("x"), searcher_of(translator).direction
+    )
+    return searcher_of(translator).tokenizer.hub.inner.decode(framed.source + framed.start)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import sentencepiece
 import tiny_hub
 import torch
 import transformers as hf
-from commands import best, ext, generate, run, searched
+from commands import best, ext, generate, run, searched, searcher_of
 from tiny_hub import ENGLISH, GERMAN
 from toy import TRAINING
 
@@ -27,7 +27,9 @@ WITH_CODES = (
 
 
 def framed(translator, text="Rain"):
-    found = translator.task.layout.frame(translator.codec.encode(text), translator.direction)
+    found = searcher_of(translator).decoder.layout.frame(
+        searcher_of(translator).tokenizer.encode(text), searcher_of(translator).direction
+    )
     return list(found.source), list(found.start)
 
 
@@ -35,7 +37,9 @@ def test_madlad_gets_its_tag_and_reads_unknown_text_as_unknown(hub):
     folder, _, tokenizer = hub("madlad")
     translator = Translator(folder, "en", "zh_TW", max_len_b=3)
     assert framed(translator) == (tokenizer("<2zh_Hant> Rain").input_ids, [0])
-    assert translator.codec.encode("☂")[-1] == tokenizer.unk_token_id and "☂" in translator.translate("Rain ☂ Rain")
+    assert searcher_of(translator).tokenizer.encode("☂")[-1] == tokenizer.unk_token_id and "☂" in translator.translate(
+        "Rain ☂ Rain"
+    )
     with pytest.raises(InputError, match="the model has de, en, fr, zh_Hant"):
         Translator(folder, "en", "es")
 
@@ -76,9 +80,9 @@ def test_gemma_3_with_and_without_the_token_for_images(hub, tmp_path):
     paths, flags = [tmp_path / "large-it", tmp_path / "small-it"], {"max_len_b": 5, "beam": 2}
     one, other, alone = (Translator(each, "en", "de", **flags) for each in (paths, paths[::-1], paths[1]))
     queries = [Query(line, False) for line in ENGLISH]
-    scores = [[best.total for (best,) in each._sentences.searcher.search(queries)] for each in (one, other, alone)]
+    scores = [[best.total for (best,) in searcher_of(each).search(queries)] for each in (one, other, alone)]
     assert scores[0] == pytest.approx(scores[1], abs=1e-4) and scores[0] != pytest.approx(scores[2], abs=0.1)
-    assert one.task.vocabulary_size == len(tokenizer) - 1
+    assert searcher_of(one).tokenizer.vocab_size == len(tokenizer) - 1
     assert searched(Translator(paths[0], "en", "de", amateur=paths[1], **flags), ENGLISH)[0]
 
 

@@ -7,8 +7,9 @@ import torch
 from commands import assert_same, best, generate, interactive, run
 
 from fairseq_ext.backends.fused import backend, indexed, linear
+from fairseq_ext.decoding.contrast.sources import POOL_SIZE, SourcePool
+from fairseq_ext.decoding.rule import Logits, Rule, WeightedLogits
 from fairseq_ext.decoding.scores import Scores
-from fairseq_ext.decoding.sources import POOL_SIZE, SourcePool
 
 JOINT = "--source-contrast 0.4 --contrast-sources 2 --language-contrast 0.2 --amateur attention-scale:0.5"
 
@@ -101,10 +102,10 @@ def test_two_stage_top_equals_a_full_sort(seed):
         torch.testing.assert_close(picked[found.totals.isfinite()], found.totals[found.totals.isfinite()])
 
 
-def test_logits_that_stood_for_scores_come_back_unchanged():
-    logits = torch.randn(2, 3, 100, generator=torch.Generator().manual_seed(0))
-    before, expected = logits.clone(), logits.log_softmax(-1)
-    scores = Scores(logits, shift=logits.logsumexp(-1, keepdim=True))
+def test_bans_leave_kept_logits_unchanged():
+    logits = torch.randn(2, 1, 3, 20_000, generator=torch.Generator().manual_seed(0))
+    before, expected = logits.clone(), logits[:, 0].log_softmax(-1)
+    scores = Rule().score(Logits([WeightedLogits(logits, 1)]), keep_logits=True)
     for index in ((slice(None), slice(None), 7), (torch.tensor([[1]]), slice(None), torch.tensor([7, 9]))):
         scores.ban(*index)
         expected[index] = -torch.inf

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import sacrebleu
 import torch
-from commands import ext, generate, run, weights
+from commands import ext, generate, run, searcher_of, weights
 from runs import perform, report_of, stage, toy_settings
 from sacrebleu.significance import PairedTest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -111,7 +111,7 @@ def test_members_are_built_from_scratch(toy, tmp_path):
     for language in ("fr", "cs"):
         built = read_checkpoint(str(stage(tmp_path / "run", f"train.with-{language}-r0") / "checkpoint_last.pt"))
         assert built["cfg"]["task"].lang_pairs == f"en-de,de-en,en-{language},{language}-en"
-    assert Translator(tmp_path / "run/best/model.pt", "de", "en", max_len_b=3).codec.encode("w51")
+    assert searcher_of(Translator(tmp_path / "run/best/model.pt", "de", "en")).tokenizer.can_read("w51")
 
 
 def test_members_are_built_from_a_language_model_without_parallel_text(hub, tmp_path):

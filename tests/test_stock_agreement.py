@@ -6,11 +6,11 @@ import pytest
 import slow_rule
 import torch
 from commands import assert_same, best, generate, interactive
-from fairseq import checkpoint_utils
+from fairseq import checkpoint_utils, options, tasks
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.sequence_generator import SequenceGenerator
 
 from fairseq_ext.loading.checkpoints import read_checkpoint
-from fairseq_ext.task_loading import load_task
 
 SHORT = "--max-len-b 14"
 
@@ -83,7 +83,8 @@ def test_a_checkpoint_saved_in_16_bits(toy, tmp_path):
 
 
 def test_a_program_of_the_users_gets_every_hypothesis_and_keeps_its_model(toy):
-    task = load_task([f"--path={toy.model()}"])
+    flags = options.parse_args_and_arch(options.get_generation_parser(), f"{toy.flags()} --path {toy.model()}".split())
+    task = tasks.setup_task(convert_namespace_to_omegaconf(flags).task)
     (model,), config = checkpoint_utils.load_model_ensemble([toy.model()], task=task)
     before = {name: x.clone() for name, x in model.named_parameters()}
     sample = {"net_input": {"src_tokens": torch.tensor([[5, 6, 2]])}}

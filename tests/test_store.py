@@ -175,7 +175,7 @@ def test_two_streams_cannot_share_a_store(toy, tmp_path):
 
 
 def test_shards_of_inputs_that_differ_in_one_sentence_cannot_share_a_store(toy, tmp_path, monkeypatch):
-    monkeypatch.setattr("fairseq_ext.decoding.recording.SAMPLED_SENTENCES", 2)
+    monkeypatch.setattr("fairseq_ext.tasks.split_digests.SAMPLED_SENTENCES", 2)
     dictionaries = f"--srcdict {toy.folder}/dict.txt --tgtdict {toy.folder}/dict.txt"
     for name, word in (("one", "w1"), ("other", "w2")):
         for language in ("en", "de"):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import sacremoses
 import torch
-from commands import best, ext, generate, interactive, run
+from commands import best, ext, generate, interactive, run, searcher_of
 from subword_nmt import apply_bpe, learn_bpe
 from text_forms import FORMS
 from tiny_hub import ENGLISH, GERMAN
@@ -97,9 +97,10 @@ def test_moses_flags_are_those_of_training(tmp_path, recorded):
         "train", f"{tmp_path}/bin -s en -t de {MEMORISE} {moses} --max-update 1 --save-interval 1 --save-dir {tmp_path}"
     )
     translator = Translator(tmp_path / "checkpoint_last.pt", tokenizer=None if recorded else "moses")
-    assert [translator.codec.source[token] for token in translator.codec.encode('A well-fed "dog".')] == english[
-        0
-    ].split()
+    assert [
+        searcher_of(translator).tokenizer.source[token]
+        for token in searcher_of(translator).tokenizer.encode('A well-fed "dog".')
+    ] == english[0].split()
 
 
 def test_a_checkpoint_as_m2m_100_was_published(toy, tmp_path):
@@ -198,7 +199,7 @@ def test_the_report(toy, tmp_path, caplog):
 
 @pytest.mark.parametrize("loops", [False, True])
 def test_output_that_reaches_the_limit_gets_room_unless_it_loops(toy, loops, monkeypatch):
-    monkeypatch.setattr("fairseq_ext.tasks.screening.repeats_itself", lambda source, output: loops)
+    monkeypatch.setattr("fairseq_ext.decoding.screening.repeats_itself", lambda source, output: loops)
     (line,) = Translator(toy.model(), fit_max_len=True, max_len_b=15, min_len=15, beam=1).report(["w1"])
     (roomy,) = Translator(toy.model(), max_len_b=60, min_len=15, beam=1).report(["w1"])
     assert ("cut" in line.flags) == loops and "cut" not in roomy.flags

@@ -1,6 +1,7 @@
-"""Process-wide settings that make a CPU faster."""
+"""Process-wide settings that make a CPU faster. Only a command or a worker may change them, never a guest."""
 
 import ctypes
+import functools
 import os
 import platform
 
@@ -10,6 +11,7 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 KEPT_BYTES = 1 << 30
 
 
+@functools.cache
 def keep_freed_memory() -> None:
     """Stop glibc from handing each step's logits back to the kernel, only to fault them in again."""
     tuned = any(name.startswith(("MALLOC_TRIM", "MALLOC_MMAP", "GLIBC_TUNABLES")) for name in os.environ)

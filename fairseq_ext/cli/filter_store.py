@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from fairseq_ext.data.soft_targets import Store
 from fairseq_ext.pipelines.filtering import filter_store, listed
-from fairseq_ext.task_loading import load_task
+from fairseq_ext.translation.ensemble import checked_loader
+from fairseq_ext.translation.options import TranslatorOptions
 
 USAGE = "fairseq-ext filter STORE -o FOLDER --path MODEL [--data FOLDER]"
 
@@ -18,6 +19,8 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--detached-below", type=float, help="drop those whose mean log-probability is below this too")
     own, flags = parser.parse_known_args(arguments)
     store = Store(own.store)
-    task = load_task([*flags, "--any-direction", "-s", store.manifest.source_lang, "-t", store.manifest.target_lang])
-    dropped = filter_store(store, task, own.output, own.detached_below)
+    pair = ["-s", store.manifest.source_lang, "-t", store.manifest.target_lang]
+    options = TranslatorOptions.from_flags([*flags, "--any-direction", *pair])
+    loader, _ = checked_loader(options)
+    dropped = filter_store(store, loader.tokenizer(loader.spell(options.languages)), own.output, own.detached_below)
     print(f"dropped {dropped.total():,} of {len(store):,} sentences: {listed(dropped)}")

@@ -5,34 +5,26 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import fields
-from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 from tqdm import tqdm
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.flags import as_flags, flag_name
+from fairseq_ext.flags import flag_name
 from fairseq_ext.judging.language_id import load_identifier
 from fairseq_ext.text.lines import columns_in, decode_lines, read_raw_lines
 from fairseq_ext.text.outputs import atomic_text, refuse_overwriting
-from fairseq_ext.text.prompts import PromptOptions
 
 if TYPE_CHECKING:
-    from fairseq_ext.translator import Translator
+    from fairseq_ext.translation.report import Translation
 
 logger = logging.getLogger(__name__)
 
 USAGE = "fairseq-ext translate --path MODEL[:MODEL...] [-s LANG -t LANG] [-i FILE] [-o FILE] [FLAGS]"
-MODEL_FLAGS = {
-    "--path": "the members: checkpoints, names on the hub, or folders",
-    "-s, -t": "the source and the target language",
-    "--data": "the folder with a fairseq checkpoint's dictionaries, if they are not beside it",
-    "--sentencepiece-model": "its SentencePiece model, if that is not beside it",
-    "--bpe-codes": "or its BPE codes, with --tokenizer moses",
-}
+MODEL_FLAGS = {"--path": "the members: checkpoints, names on the hub, or folders", "-s, -t": "the languages"}
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -46,8 +38,6 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("-i", "--input", default="-", help="a UTF-8 text file; standard input by default")
     parser.add_argument("-o", "--output", default="-", help="written only when whole; standard output by default")
     parser.add_argument("--report", metavar="FILE", help="write each line's flags and risk there, as JSON Lines")
-    parser.add_argument("--no-split", action="store_true", help="the text has one sentence a line")
-    parser.add_argument("--early-stop", action="store_true", help="stop a search as fairseq does, which can lose text")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     files, flags = parser.parse_known_args(arguments)
     values = [word.partition("=")[2] if word.startswith("--") else word for word in flags]
@@ -66,40 +56,48 @@ def main(arguments: Sequence[str]) -> None:
         output = sys.stdout if files.output == "-" else stack.enter_context(atomic_text(files.output))
         report = stack.enter_context(atomic_text(files.report)) if files.report else None
         load_identifier()  # on another core, while torch is imported
-        from fairseq_ext.translator import Translator  # slow, so after the checks
+        from fairseq_ext.backends.process import keep_freed_memory  # slow, so after the checks
+        from fairseq_ext.translator import Translator
 
-        translator = Translator.from_flags([*flags, *as_flags(no_split=files.no_split, early_stop=files.early_stop)])
+        progress = _Progress()
+        translator = stack.enter_context(Translator.from_flags(flags, progress.add_sentences))
+        keep_freed_memory()
         for path in written:
-            refuse_overwriting(path, _found_files(translator.task))
+            refuse_overwriting(path, translator.files())
         typed = files.input == "-" and sys.stdin.isatty()
         if typed:
             translator.buffer_size = 1
-        with tqdm(total=total, unit=" lines", disable=files.quiet or typed) as progress:
-            _translate(translator, _lines(files.input), output, report, progress)
+        with tqdm(total=total, unit=" lines", disable=files.quiet or typed) as progress.bar:
+            _write(translator.report_buffers(progress.counted(_lines(files.input))), output, report, progress.bar)
         translator.finish()
 
 
-def _translate(
-    translator: "Translator", lines: Iterator[str], output: IO[str], report: IO[str] | None, progress: tqdm
-) -> None:
-    read = 0
-    # A line may be several sentences or none, so within a buffer this is an estimate.
-    translator.workers.on_progress = lambda sentences: progress.update(min(sentences, read - progress.n))
-    for buffer in translator.buffers(lines):
-        first, read = read + 1, read + len(buffer)
-        for number, line in enumerate(translator.translate_buffer(buffer), first):
+class _Progress:
+    """A line may be several sentences or none, so within a buffer this is an estimate."""
+
+    bar: tqdm
+    lines_read = 0
+
+    def counted(self, lines: Iterable[str]) -> Iterator[str]:
+        for line in lines:
+            self.lines_read += 1
+            yield line
+
+    def add_sentences(self, sentences: int) -> None:
+        self.bar.update(min(sentences, self.lines_read - self.bar.n))
+
+
+def _write(buffers: "Iterable[list[Translation]]", output: IO[str], report: IO[str] | None, bar: tqdm) -> None:
+    written = 0
+    for buffer in buffers:
+        for number, line in enumerate(buffer, written + 1):
             output.write(f"{line.text}\n")
             if report:
                 entry = {"line": number, "risk": round(line.risk, 3), "flags": line.flags, "repaired": line.repaired}
                 print(json.dumps(entry), file=report)
         output.flush()
-        progress.update(read - progress.n)
-
-
-def _found_files(task: Any) -> list[str | Path | None]:
-    """What a model reads without a flag that names it."""
-    subwords = [getattr(task.command.bpe, name, None) for name in ("sentencepiece_model", "bpe_codes")]
-    return [*task.command.paths, *Path(task.cfg.data).glob("*dict*.txt"), *subwords]
+        written += len(buffer)
+        bar.update(max(written - bar.n, 0))
 
 
 def _lines(path: str) -> Iterator[str]:
@@ -117,12 +115,8 @@ def _check(path: str) -> int | None:
 
 
 def _other_flags() -> str:
-    from fairseq_ext.decoding.options import MethodOptions  # which imports torch
+    from fairseq_ext.translation.options import KINDS  # which imports torch
 
-    ours = {
-        flag_name(item.name): item.metadata["help"] for kind in (MethodOptions, PromptOptions) for item in fields(kind)
-    }
-    lines = [f"  {name:<24}{meaning}" for name, meaning in {**MODEL_FLAGS, **ours}.items()]
-    return "\n".join(
-        ["models and methods:", *lines, "", "fairseq's own flags, such as --beam and --batch-size, work too."]
-    )
+    ours = {flag_name(item.name): item.metadata["help"] for kind in KINDS for item in fields(kind)}
+    lines = [f"  {name:<26}{meaning}" for name, meaning in {**MODEL_FLAGS, **ours}.items()]
+    return "\n".join(["models and methods:", *lines, "", "fairseq's other flags for its checkpoints work too."])

@@ -29,12 +29,14 @@ def main(arguments: Sequence[str]) -> None:
     source, reference = (Text(path, list(read_lines(path))) for path in (own.src, own.ref))
     count = len(aligned(source, [], reference).source.lines)
 
-    from fairseq_ext.pipelines.tuning import Tuner  # slow, so after the checks
+    from fairseq_ext.backends.process import keep_freed_memory  # slow, so after the checks
+    from fairseq_ext.pipelines.tuning import Tuner
     from fairseq_ext.translator import Translator
 
     translator = Translator.from_flags(flags)
+    keep_freed_memory()
     for name in ("source_contrast", "language_contrast", "amateur_weight", "amateur_beta", "save_soft_targets"):
-        if getattr(translator.task.method, name):
+        if getattr(translator.method, name):
             raise InputError(f"--{name.replace('_', '-')} has no place in tune, which searches the weights itself")
     outcome = Tuner(translator, source.lines[:count], reference.lines[:count], own.budget).run()
     print(json.dumps(_as_json(outcome), indent=1) if own.json else _as_text(outcome))

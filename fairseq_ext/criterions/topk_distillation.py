@@ -15,11 +15,9 @@ from torch import Tensor
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import check_range, flag
-from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.training.loss import Labels, LossOptions, distillation_loss
 from fairseq_ext.training.projection import Projection
 from fairseq_ext.training.stored_pairs import Reading, StoredPairs
-from fairseq_ext.training.teacher import LiveTeacher
 
 
 @dataclass
@@ -31,28 +29,29 @@ class TopkDistillationConfig(LabelSmoothedCrossEntropyCriterionConfig):
     teacher: Optional[str] = flag(None, "checkpoints that score each batch, separated by colons")
     distill_alpha: float = flag(0.5, "the weight of the KL term; 0 is sequence-level distillation")
     distill_temperature: float = flag(1.0, "softens the teacher's and the student's distribution")
-    distill_tail: str = flag("renormalize", "what becomes of the words beyond the top k: renormalize or bucket")
+    distill_tail: str = flag("renormalize", "what becomes of the tokens beyond the top k: renormalize or bucket")
 
 
 @register_criterion("topk_distillation", dataclass=TopkDistillationConfig)
 class TopkDistillationCriterion(LabelSmoothedCrossEntropyCriterion):
     def __init__(self, cfg: TopkDistillationConfig, task: Any) -> None:
         _check(cfg, task)
+        student = task.student()
         super().__init__(task, cfg.sentence_avg, cfg.label_smoothing, cfg.ignore_prefix_size, cfg.report_accuracy)
         self.options = LossOptions(cfg.distill_alpha, cfg.distill_temperature, cfg.distill_tail == "bucket", self.eps)
-        self.projection = Projection(task.vocabulary_size)
+        self.projection = Projection(student.tokenizer.vocab_size)
         given = {
             Reading.FORWARDS: cfg.soft_targets,
             Reading.BACKWARDS: cfg.reversed_soft_targets,
             Reading.DENOISING: cfg.denoising_stores,
         }
-        stores = [
-            StoredPairs(task, folder, reading)
+        self.stores = [
+            StoredPairs(student, folder, reading)
             for reading, folders in given.items()
             for folder in (utils.split_paths(folders) if folders else [])
         ]
-        task.stores, task.parallel_copies = stores, cfg.parallel_copies or 0
-        self.teacher = LiveTeacher(task, task.teacher_paths) if cfg.teacher else None
+        self.parallel_copies = cfg.parallel_copies or 0
+        self.teacher = task.live_teacher() if cfg.teacher else None
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, dict[str, Any]]:
         # Validation is plain cross-entropy on references, so that it compares between runs.
@@ -86,16 +85,14 @@ class TopkDistillationCriterion(LabelSmoothedCrossEntropyCriterion):
 
 
 def _check(cfg: TopkDistillationConfig, task: Any) -> None:
-    if not isinstance(task, ExtTask):
+    if not hasattr(task, "live_teacher"):
         raise InputError("--criterion topk_distillation needs one of the ext_ tasks, such as --task ext_translation")
     stored = cfg.soft_targets or cfg.reversed_soft_targets or cfg.denoising_stores
     if not (stored or cfg.teacher):
         raise InputError("--criterion topk_distillation needs --soft-targets, --reversed-soft-targets or --teacher")
     if cfg.soft_targets and cfg.teacher:
         raise InputError("give --soft-targets or --teacher, not both")
-    if cfg.teacher and task.method.contrast_when == "flagged":
-        raise InputError("--contrast-when flagged needs a search, and a live teacher only scores: use a store")
-    if cfg.teacher and (len(task.taught_directions()) > 1 or cfg.denoising_stores):
+    if cfg.teacher and (len(task.student().directions) > 1 or cfg.denoising_stores):
         raise InputError("a live teacher cannot be combined with denoising, or a hub model's --lang-pairs: use stores")
     if cfg.parallel_copies is not None and not stored:
         raise InputError("--parallel-copies mixes real data into stores, and there are none")

@@ -17,8 +17,17 @@ def file_digest(paths: Iterable[Path], *, like: str = PREFIX) -> str:
     if not like.startswith(PREFIX):
         return _sampled_digest(paths)
     stats = ((path.resolve(), path.stat()) for path in paths)
-    whole = b"".join(_block_digests(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats)
-    return PREFIX + hashlib.sha256(whole).hexdigest()[:16]
+    return _joined(_block_digests(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats)
+
+
+def bytes_digest(content: bytes) -> str:
+    """That of a file with this content."""
+    blocks = (content[start : start + BLOCK_BYTES] for start in range(0, len(content) + 1, BLOCK_BYTES))
+    return _joined(hashlib.sha256(block).digest() for block in blocks)
+
+
+def _joined(digests: Iterable[bytes]) -> str:
+    return PREFIX + hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
 @functools.lru_cache(256)

@@ -93,7 +93,7 @@ class Beams:
             finished = self.finished[self.sentences[row]]
             if self.sentences[row] in self.over:  # a CUDA graph runs on for some steps
                 continue
-            if len(finished) < self.options.beam_size:
+            if len(finished) < self.options.beam:
                 finished.append(hypothesis)
             elif self.options.no_early_stop:
                 finished[:] = sorted([*finished, hypothesis], key=_score, reverse=True)[:-1]
@@ -104,13 +104,13 @@ class Beams:
         for sentence, leader in zip(self.sentences, leaders, strict=True):
             finished = self.finished[sentence]
             if leader == -math.inf or (
-                len(finished) == self.options.beam_size
+                len(finished) == self.options.beam
                 and not (self.options.no_early_stop and leader > min(map(_score, finished)))
             ):
                 self.over.add(sentence)
 
     def _normalised(self, totals: np.ndarray, length: int) -> list[float]:
-        return (totals / length**self.options.len_penalty if self.options.normalize_scores else totals).tolist()
+        return self.options.normalised(totals, length).tolist()
 
 
 def _score(hypothesis: Hypothesis) -> float:

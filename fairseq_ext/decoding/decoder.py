@@ -1,111 +1,66 @@
-"""Translates and scores batches of bare token sequences with a cast of models."""
+"""Translates and scores batches of bare token sequences."""
 
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol, cast
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from fairseq_ext.decoding.batch import Batch, Results
 from fairseq_ext.decoding.beams import Hypothesis
+from fairseq_ext.decoding.contrast import TERMS, contrastive_inputs
+from fairseq_ext.decoding.contrast.base import Amateurs, Context, Inputs, Request
 from fairseq_ext.decoding.forced import score_targets
 from fairseq_ext.decoding.graphs import Graphs
-from fairseq_ext.decoding.options import AMATEUR_PLAUSIBILITY, DEFAULT_BETA, MethodOptions, SearchOptions
+from fairseq_ext.decoding.model import ModelSet
+from fairseq_ext.decoding.options import MethodOptions, SearchOptions
 from fairseq_ext.decoding.rule import Rule
-from fairseq_ext.decoding.search import Limits, Search, SpecialTokens
-from fairseq_ext.decoding.sources import SourcePool
-from fairseq_ext.decoding.strategies import BeamStrategy, choose_strategy
-from fairseq_ext.decoding.views import Encodings, ModelSet, Request, Views
+from fairseq_ext.decoding.screening import TextScreen
+from fairseq_ext.decoding.search import Limits, Search
+from fairseq_ext.decoding.strategies import BeamStrategy, SamplingStrategy, SeededSamplingStrategy, StrategyFactory
+from fairseq_ext.decoding.views import Encodings, Views
 from fairseq_ext.errors import InputError
-from fairseq_ext.text.layouts import Direction, Layout, Tokens, leading_tags
+from fairseq_ext.text.layouts import Direction, Tokens, leading_tags
 
 logger = logging.getLogger(__name__)
 
 SCORED_POSITIONS = 256  # given translations are scored in pieces of about this many positions
-COLUMNS = ("sources", "targets", "prefixes", "ids")
 SPARE_TOKENS = 10  # in a fitted limit, for very short sources
 MORE_ROOM = 4  # times the limit, for output that reached it
 
 
-class Screen(Protocol):
-    """Reads the text behind a source's and an output's tokens."""
-
-    def __call__(self, source: Tokens, output: Tokens, direction: Direction) -> tuple[str, ...]:
-        """The faults."""
-
-    def loops(self, source: Tokens, output: Tokens) -> bool: ...
-
-
-class Batch(NamedTuple):
-    """Bare sentences of one direction. All else that is given has one entry for each of them."""
-
-    direction: Direction
-    sources: Sequence[Tokens]
-    targets: Sequence[Tokens] | None = None  # to score, in place of a search
-    prefixes: Sequence[Tokens] | None = None  # forced after any leading tags
-    constraints: Tensor | None = None  # as fairseq packs them
-    ids: Sequence[int] | None = None  # the sentences' numbers in their input
-    top_k: int = 0  # give the best hypothesis its distributions, over this many words
-    method: MethodOptions | None = None  # in place of the decoder's own
-    options: SearchOptions | None = None  # likewise
-    screen: int = 0  # look for faults in this many hypotheses, and put the first with the fewest first
-
-    @staticmethod
-    def joined(batches: Sequence["Batch"]) -> "Batch":
-        """The sentences of batches that are alike in all else."""
-        first = batches[0]
-        names = [name for name in COLUMNS if getattr(first, name) is not None]
-        columns: dict[str, Any] = {name: [x for batch in batches for x in getattr(batch, name)] for name in names}
-        if first.constraints is not None:
-            rows = [row for batch in batches for row in cast(Tensor, batch.constraints)]
-            columns["constraints"] = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
-        return first._replace(**columns)
-
-    def select(self, rows: Sequence[int]) -> "Batch":
-        columns = {name: getattr(self, name) for name in COLUMNS}
-        chosen: dict[str, Any] = {name: [x[row] for row in rows] for name, x in columns.items() if x is not None}
-        return self._replace(**chosen, constraints=None if self.constraints is None else self.constraints[list(rows)])
-
-    def split(self, most: int) -> list["Batch"]:
-        """Even pieces of at most `most` sentences."""
-        count = len(self.sources)
-        return [self.select(rows.tolist()) for rows in np.array_split(np.arange(count), -(-count // most))]
+def build_decoder(
+    models: ModelSet,
+    method: MethodOptions,
+    search: SearchOptions,
+    *,
+    seed: int = 1,
+    nbest: int | None = None,
+    strategy: StrategyFactory | None = None,
+) -> "Decoder":
+    """`nbest` limits the hypotheses that are returned. `strategy` is for the searches that only fairseq has."""
+    for model in models if method.cuda_graphs else ():
+        if not getattr(model.backend, "static_shapes", False):
+            raise InputError(f"--cuda-graphs needs a GPU and the fused backend, and {model.name} runs otherwise")
+    tokenizer = models.members[0].tokenizer
+    return Decoder(
+        models,
+        method,
+        _within_vocabulary(search, tokenizer.vocab_size),
+        TextScreen(models.members[0]),
+        seed=seed,
+        seeds_each_sentence=bool(method.save_soft_targets),  # a store may be finished later, or by shards
+        length_ratio=tokenizer.length_ratio if method.fit_max_len else 0,
+        nbest=nbest,
+        strategy=strategy,
+        graphs=Graphs() if method.cuda_graphs else None,
+    )
 
 
-def active_models(loaded: ModelSet, method: MethodOptions) -> ModelSet:
-    """The models that a method uses, with its weights, out of those that are loaded."""
-    weights = method.member_weights(len(loaded.members))
-    members = [replace(member, weight=w) for member, w in zip(loaded.members, weights, strict=True) if w]
-    amateurs = loaded.amateurs if method.amateur else []
-    if weakening := method.weakening():
-        for member in members:
-            member.backend.check_weakening(weakening)
-        amateurs = [replace(member, weakening=weakening) for member in members]
-    return ModelSet(members, amateurs, loaded.language_models)
-
-
-def wrong_languages(method: MethodOptions, layout: Layout, direction: Direction) -> list[str]:
-    """The languages to contrast with. Raises if they are unknown, or weigh too much together."""
-    if not method.language_contrast:
-        return []
-    target = layout.language(direction.target)
-    codes = [code.strip() for code in method.contrast_langs.split(",")]
-    if "src" in codes and not direction.source:
-        raise InputError("--contrast-langs has src, but the source language is not known")
-    codes = [direction.source if code == "src" else code for code in codes]
-    distinct = {layout.language(code): code for code in codes}
-    languages = [code for language, code in distinct.items() if language != target]
-    total = method.source_contrast + method.language_contrast * len(languages)
-    if total > 1 + 1e-9:
-        raise InputError(
-            f"the contrast weights add up to {total:g}, and the limit is 1: --source-contrast "
-            f"{method.source_contrast:g}, and --language-contrast {method.language_contrast:g} for each of "
-            f"{', '.join(languages)}"
-        )
-    return languages
+def _within_vocabulary(options: SearchOptions, vocab_size: int) -> SearchOptions:
+    return replace(options, beam=min(options.beam, vocab_size - 1))
 
 
 def _even_pieces(lengths: Sequence[int], most: int) -> list[list[int]]:
@@ -120,41 +75,45 @@ class Decoder:
     loaded: ModelSet
     method: MethodOptions
     options: SearchOptions
-    special: SpecialTokens
-    vocabulary_size: int
-    pool: SourcePool = field(default_factory=SourcePool)
-    stock_strategy: Any = None  # fairseq's strategy for sampling, diverse beams or constraints
-    screen: Screen | None = None
-    graphs: Graphs | None = None
-    nbest: int | None = None  # how many hypotheses of a sentence to return, if not all
-    sampling_seed: int | None = None  # with it, a sentence's samples depend on its id alone, and not on its batch
+    screen: TextScreen
+    seed: int
+    seeds_each_sentence: bool  # its samples then depend on its id alone, and not on its batch
+    length_ratio: float  # with it, the length limit is fitted to each source
+    nbest: int | None
+    strategy: StrategyFactory | None
+    graphs: Graphs | None
 
     def __post_init__(self) -> None:
-        self.cast = active_models(self.loaded, self.method)
-        self.layout = self.cast.members[0].layout
-        self._wrong_languages: dict[Direction, list[str]] = {}
+        weights = self.method.member_weights(len(self.loaded.members))
+        members = [replace(member, weight=w) for member, w in zip(self.loaded.members, weights, strict=True) if w]
+        found = (term.amateurs(self.method, members, self.loaded.amateurs) for term in TERMS)
+        self._amateurs = next(filter(None, found), Amateurs())
+        self.models = ModelSet(members, self._amateurs.models, self.loaded.language_models)  # those that run
+        self.layout, self.tokenizer, self.device = members[0].layout, members[0].tokenizer, members[0].backend.device
+        self._inputs: dict[Direction, list[Inputs]] = {}
 
-    def prepare(self, direction: Direction) -> list[str]:
-        """Check that every model can be asked for this direction. Returns the languages to contrast with."""
-        if direction not in self._wrong_languages:
-            for model in (*self.cast.members, *self.cast.amateurs):
-                model.layout.frame((), direction)
-            languages = self.wrong_languages(self.method, direction)
-            if self.method.language_contrast and not languages:
-                logger.warning("--language-contrast has no effect: --contrast-langs names only the target")
-            self._wrong_languages[direction] = languages
-        return self._wrong_languages[direction]
+    def prepare(self, direction: Direction) -> None:
+        """Raises unless every model can be asked for this direction. Call it before workers are forked."""
+        for model in (*self.models.members, *self.models.amateurs):
+            model.layout.frame((), direction)
+        for inputs in self._contrastive_inputs(direction):
+            if not inputs.weights:
+                logger.warning("%s has no effect", inputs.description)
+        if self.method.contrast_when == "flagged":
+            self.screen.prepare(direction)
 
-    def wrong_languages(self, method: MethodOptions, direction: Direction) -> list[str]:
-        """Raises unless every member can be asked for them."""
-        languages, *_ = [wrong_languages(method, member.layout, direction) for member in self.cast.members]
-        return languages
+    def _contrastive_inputs(self, direction: Direction) -> list[Inputs]:
+        if direction not in self._inputs:
+            context = Context(direction, [member.layout for member in self.models.members], self.tokenizer, self.seed)
+            self._inputs[direction] = contrastive_inputs(self.method, context)
+        return self._inputs[direction]
 
     @torch.inference_mode()
-    def run(self, batch: Batch) -> list[list[Hypothesis]]:
+    def run(self, batch: Batch) -> Results:
         """Each sentence's hypotheses, best first; or, if the batch has targets, their scores."""
         if batch.method or batch.options:
-            other = replace(self, method=batch.method or self.method, options=batch.options or self.options)
+            options = _within_vocabulary(batch.options or self.options, self.tokenizer.vocab_size)
+            other = replace(self, method=batch.method or self.method, options=options)
             return other.run(batch._replace(method=None, options=None))
         encodings: Encodings = {}
         if batch.targets is not None:
@@ -175,7 +134,6 @@ class Decoder:
         return [found[: self.nbest] for found in results]
 
     def _put_sound_first(self, source: Tokens, found: list[Hypothesis], batch: Batch) -> None:
-        assert self.screen
         faults = []
         for hypothesis in found[: batch.screen]:
             faults.append(self.screen(source, tuple(hypothesis.tokens.tolist()), batch.direction))
@@ -184,81 +142,74 @@ class Decoder:
         fewest = min(faults, key=len)
         found.insert(0, found.pop(faults.index(fewest))._replace(faults=fewest))
 
-    def _translate(self, batch: Batch, encodings: Encodings) -> list[list[Hypothesis]]:
+    def _translate(self, batch: Batch, encodings: Encodings) -> Results:
         results = self._search(batch, encodings)
-        if self.options.length_ratio and self.screen:
-            rows = [row for row, found in enumerate(results) if self._needs_room(batch.sources[row], found)]
+        if self.length_ratio:
+            rows = [row for row, found in enumerate(results) if self._needs_room(batch, row, found)]
             roomy = self._search(batch.select(rows), encodings, MORE_ROOM) if rows else []
             for row, found in zip(rows, roomy, strict=True):
                 results[row] = found
         return results
 
-    def _needs_room(self, source: Tokens, found: list[Hypothesis]) -> bool:
+    def _needs_room(self, batch: Batch, row: int, found: list[Hypothesis]) -> bool:
         """Also if the cut hypothesis is not the best: its forced end may have put a shorter one ahead."""
         cut = next((hypothesis for hypothesis in found if hypothesis.cut), None)
-        return bool(cut and self.screen and not self.screen.loops(source, tuple(cut.tokens.tolist())))
+        return bool(cut and not self.screen.loops(batch.sources[row], tuple(cut.tokens.tolist()), batch.direction))
 
-    def _search(self, batch: Batch, encodings: Encodings, stretch: int = 1) -> list[list[Hypothesis]]:
+    def _search(self, batch: Batch, encodings: Encodings, stretch: int = 1) -> Results:
         sources, direction = batch.sources, batch.direction
         rule = self._rule(direction)
         end = self.layout.closing(direction)[-1]
-        views = Views(self.cast, self._requests(sources, direction), encodings)
-        strategy = choose_strategy(
-            self.stock_strategy,
-            ids=torch.tensor(batch.ids or range(len(sources)), device=views.device),
-            constraints=batch.constraints,
-            beam_size=self.options.beam_size,
-            end=end,
-            seed=self.sampling_seed,
-            contrastive=rule.is_contrastive(views.logits()),
-        )
+        views = Views(self.models, self._requests(sources, direction), encodings)
+        strategy = self._strategy(batch, end, contrastive=rule.is_contrastive(views.logits()))
         pairs = zip(sources, batch.prefixes or [()] * len(sources), strict=True)
         limits = [self._limits(source, prefix, direction, stretch) for source, prefix in pairs]
-        is_plain_search = type(strategy) is BeamStrategy and not self.options.no_repeat_ngram_size
-        graphs = self.graphs if is_plain_search else None
-        results = Search(views, rule, strategy, self.options, limits, self.special, end, graphs).run()
+        results = Search(views, rule, strategy, self.options, limits, self.tokenizer.special, end, self.graphs).run()
         return [
             [each._replace(cut=True) if len(each.tokens) > own.longest else each for each in found]
             for found, own in zip(results, limits, strict=True)
         ]
 
+    def _strategy(self, batch: Batch, end: int, *, contrastive: bool) -> BeamStrategy:
+        ids = batch.ids or range(len(batch.sources))
+        if self.strategy:
+            return self.strategy(torch.tensor(ids, device=self.device), batch.constraints, end)
+        if batch.constraints is not None:
+            raise InputError("a batch has constraints, and the generator was built without --constraints")
+        if not self.options.sampling:
+            return BeamStrategy()
+        if self.seeds_each_sentence:
+            return SeededSamplingStrategy(self.options, [(self.seed, n) for n in ids], contrastive=contrastive)
+        return SamplingStrategy(self.options, contrastive=contrastive)
+
     def _score(self, batch: Batch, targets: Sequence[Tokens], encodings: Encodings) -> list[Hypothesis]:
         """`targets` have their end, but no leading tags."""
         rule, requests = self._rule(batch.direction), self._requests(batch.sources, batch.direction)
-        most = SCORED_POSITIONS if self.cast.members[0].backend.device.type == "cpu" else 16 * SCORED_POSITIONS
+        most = SCORED_POSITIONS if self.device.type == "cpu" else 16 * SCORED_POSITIONS
         scored: dict[int, Hypothesis] = {}
         for rows in _even_pieces([len(requests[0]) * len(target) for target in targets], most):
-            views = Views(self.cast, [requests[row] for row in rows], encodings, [targets[row][:-1] for row in rows])
+            views = Views(self.models, [requests[row] for row in rows], encodings, [targets[row][:-1] for row in rows])
             scored.update(
                 zip(rows, score_targets(views, rule, [targets[row] for row in rows], batch.top_k), strict=True)
             )
         return [scored[row] for row in range(len(targets))]
 
     def _rule(self, direction: Direction) -> Rule:
-        method = self.method
-        sources = method.contrast_sources if method.source_contrast else 0
-        default_plausibility = AMATEUR_PLAUSIBILITY if self.cast.amateurs else 0.0
+        method, amateurs = self.method, self._amateurs
         return Rule(
             average_probabilities=method.ensemble_mode == "prob",
             temperature=self.options.temperature,
-            contrast_weights=(method.source_contrast / method.contrast_sources,) * sources
-            + (method.language_contrast,) * len(self.prepare(direction)),
-            amateur_weight=method.amateur_weight,
-            amateur_beta=DEFAULT_BETA if method.amateur_beta is None else method.amateur_beta,
-            plausibility=default_plausibility if method.plausibility is None else method.plausibility,
+            contrast_weights=tuple(weight for each in self._contrastive_inputs(direction) for weight in each.weights),
+            amateur_weight=amateurs.weight,
+            amateur_beta=amateurs.beta,
+            plausibility=amateurs.plausibility if method.plausibility is None else method.plausibility,
         )
 
     def _requests(self, sources: Sequence[Tokens], direction: Direction) -> list[list[Request]]:
         """For each sentence the true input, then the contrastive ones in the order of the rule's weights."""
-        count = self.method.contrast_sources if self.method.source_contrast else 0
-        wrong = [direction._replace(target=language) for language in self.prepare(direction)]
-        room = self.source_room(direction)
+        inputs, room = self._contrastive_inputs(direction), self.source_room(direction)
         return [
-            [
-                (source, direction),
-                *((other[:room], direction) for other in (self.pool.choose(source, count) if count else ())),
-                *((source, other) for other in wrong),
-            ]
+            [(source, direction), *((other[:room], asked) for each in inputs for other, asked in each.requests(source))]
             for source in sources
         ]
 
@@ -266,7 +217,7 @@ class Decoder:
         """How many tokens a bare source may have."""
         return min(
             model.backend.max_source_length - len(model.layout.frame((), direction).source)
-            for model in (*self.cast.members, *self.cast.amateurs)
+            for model in (*self.models.members, *self.models.amateurs)
         )
 
     def _limits(self, source: Tokens, prefix: Tokens, direction: Direction, stretch: int) -> Limits:
@@ -281,11 +232,11 @@ class Decoder:
                 options.min_len,
                 int(options.max_len_a * len(framed.source) + options.max_len_b),
             )
-            if options.length_ratio:
-                longest = stretch * max(longest, int(options.length_ratio * len(source)) + SPARE_TOKENS)
+            if self.length_ratio:
+                longest = stretch * max(longest, int(self.length_ratio * len(source)) + SPARE_TOKENS)
         room = min(
-            model.backend.max_target_length - len(model.layout.frame(source, direction).start)
-            for model in (*self.cast.members, *self.cast.amateurs, *self.cast.language_models)
+            model.backend.max_target_length - len(model.layout.frame(source, direction).start) for model in self.models
         )
-        may_open_quote = bool(prefix or not self.special.quotes or self.special.speech_openers & {*source[:1]})
+        special = self.tokenizer.special
+        may_open_quote = bool(prefix or not special.quotes or special.speech_openers & {*source[:1]})
         return Limits(lead + prefix, shortest, max(len(lead), min(longest, len(lead) + room)), may_open_quote)

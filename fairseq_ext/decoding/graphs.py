@@ -2,13 +2,12 @@
 
 A graph holds one whole step: the models, the rule and the choice of hypotheses. The host replays it some times, reads
 the candidates of all those steps at once, and does the bookkeeping then. Whatever is unusual, such as a forced token
-or a sentence with no possible word, is left to the ordinary step.
+or a sentence with no possible token, is left to the ordinary step.
 Shapes: B sentences, W hypotheses.
 """
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,9 @@ from fairseq_ext.backends.fused.fixed import FixedSession, Shape, bucket
 from fairseq_ext.backends.fused.layers import Stack
 from fairseq_ext.backends.fused.stacking import shape_of, stacked
 from fairseq_ext.decoding.beams import Beams, survivors
-from fairseq_ext.decoding.rule import Logits, Rule, Term
-from fairseq_ext.decoding.scores import Candidates, Scores
+from fairseq_ext.decoding.masks import Masks
+from fairseq_ext.decoding.rule import Logits, Rule, WeightedLogits
+from fairseq_ext.decoding.scores import Candidates
 from fairseq_ext.decoding.views import ModelRows, Views
 
 STEPS = 8  # between two looks at the results
@@ -29,39 +29,24 @@ MOST_GRAPHS = 24  # each has its own caches
 Group = list[ModelRows]  # models that run stacked
 
 
-@dataclass(frozen=True)
-class Scoring:
-    """How the search scores and masks a step."""
-
-    rule: Rule
-    pad: int | None
-    unk: int | None
-    unk_penalty: float
-    ends: tuple[int, ...]
-
-    def penalised(self, scores: Scores) -> Scores:
-        if self.unk_penalty and self.unk is not None:
-            scores.penalise(self.unk, self.unk_penalty)
-        return scores
-
-
 class _Graph:
     def __init__(
         self,
         views: Views,
         groups: Sequence[Group],
         sessions: list[FixedSession],
-        scoring: Scoring,
+        rule: Rule,
+        masks: Masks,
         size: tuple[int, int],
     ) -> None:
-        self.sessions, self.scoring, device = sessions, scoring, views.device
+        self.sessions, self.rule, self.masks, device = sessions, rule, masks, views.device
         self.views = [group[0].views for group in groups]
         places = {rows: place for place, rows in enumerate(rows for group in groups for rows in group)}
         self.terms = [[(places[rows], rows.model.weight) for rows in part] for part in views.parts]
         self.tokens, self.parents = torch.zeros(2, *size, dtype=torch.long, device=device)
         self.totals = torch.zeros(size, device=device)
         self.too_short_for = torch.zeros(size[0], dtype=torch.long, device=device)  # steps
-        self.ends = torch.tensor(scoring.ends, device=device)
+        self.ends = torch.tensor(masks.ends, device=device)
         self.candidates = torch.zeros(3, size[0], 2 * size[1], dtype=torch.float64, device=device)
         self.replay: Callable[[], None] | None = None
 
@@ -70,11 +55,10 @@ class _Graph:
         for session, views in zip(self.sessions, self.views, strict=True):
             tokens, parents = (x[:, None].expand(-1, views, -1).flatten(0, 1) for x in (self.tokens, self.parents))
             by_model += [logits.unflatten(0, (-1, views)) for logits in session.step_all(tokens, parents)]
-        logits = Logits(*([Term(by_model[place], weight) for place, weight in part] for part in self.terms))
-        scores, width = self.scoring.penalised(self.scoring.rule.score(logits)), self.tokens.size(1)
-        if self.scoring.pad is not None:
-            scores.ban(slice(None), slice(None), self.scoring.pad)
-        scores.ban_where(self.too_short_for > 0, self.ends)
+        logits = Logits(*([WeightedLogits(by_model[place], weight) for place, weight in part] for part in self.terms))
+        scores, width = self.rule.score(logits), self.tokens.size(1)
+        self.masks.penalise(scores)
+        self.masks.ban(scores, self.ends, self.too_short_for > 0)
         self.too_short_for -= 1
         candidates = scores.top(self.totals, 2 * width)
         self.candidates.copy_(torch.stack([part.double() for part in candidates]))
@@ -107,15 +91,16 @@ class Graphs:
     def run(
         self,
         views: Views,
-        scoring: Scoring,
+        rule: Rule,
+        masks: Masks,
         beams: Beams,
         parents: np.ndarray,
         too_short_for: Sequence[int],
         steps: int,
     ) -> list[Candidates] | None:
-        """Each step's candidates, on the CPU. None, with nothing changed, if a sentence ran out of words."""
+        """Each step's candidates, on the CPU. None, with nothing changed, if a sentence ran out of tokens."""
         groups, sentences = self._groups(views), len(parents)
-        graph = self._graph(views, groups, scoring, (bucket(sentences), beams.width))
+        graph = self._graph(views, groups, rule, masks, (bucket(sentences), beams.width))
         if graph.replay is None:
             graph.load(groups, beams, parents, too_short_for)
             graph.replay = self._capture(graph.step)
@@ -142,7 +127,7 @@ class Graphs:
             alike[self._shapes[id(session.decoder)], rows.views, rows.model.weakening, session.cache.used].append(rows)
         return list(alike.values())
 
-    def _graph(self, views: Views, groups: Sequence[Group], scoring: Scoring, size: tuple[int, int]) -> _Graph:
+    def _graph(self, views: Views, groups: Sequence[Group], rule: Rule, masks: Masks, size: tuple[int, int]) -> _Graph:
         sessions: list[list[Any]] = [[rows.session for rows in group] for group in groups]
         shapes = [
             Shape.of(own, size[0] * group[0].views, size[1], STEPS) for own, group in zip(sessions, groups, strict=True)
@@ -151,12 +136,12 @@ class Graphs:
             tuple((id(r.model.backend), r.model.weight, r.model.weakening) for r in part)
             for part in (*views.parts, *groups)
         )
-        key = (models, scoring, size, *shapes)
+        key = (models, rule, masks, size, *shapes)
         if key not in self._graphs:
             if len(self._graphs) >= MOST_GRAPHS:
                 self._graphs.popitem(last=False)
             fixed = [FixedSession(own, self._stack(own), shape) for own, shape in zip(sessions, shapes, strict=True)]
-            self._graphs[key] = _Graph(views, groups, fixed, scoring, size)
+            self._graphs[key] = _Graph(views, groups, fixed, rule, masks, size)
         self._graphs.move_to_end(key)
         return self._graphs[key]
 

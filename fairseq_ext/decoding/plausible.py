@@ -1,4 +1,4 @@
-"""The words that the rule has to score. Plausibility leaves only a few of each hypothesis's, on a trained model."""
+"""The tokens that the rule has to score. Plausibility leaves only a few of each hypothesis's, on a trained model."""
 
 import numpy as np
 import torch
@@ -6,7 +6,7 @@ from torch import Tensor
 
 from fairseq_ext.backends import softmax
 
-SPARSE = 32  # picking pays if it keeps one word in so many
+SPARSE = 32  # picking pays if it keeps one token in so many
 
 
 class AllTokens:
@@ -43,7 +43,7 @@ ALL = AllTokens()
 
 
 def at_least(probabilities: Tensor, least: Tensor) -> AllTokens:
-    """AllTokens that include those which reach their hypothesis's `least`."""
+    """Tokens that include those which reach their hypothesis's `least`."""
     if not probabilities.is_cpu:
         return ALL
     reaching = probabilities.numpy() >= least.numpy()  # NumPy's masks are ten times as fast as torch's

@@ -1,27 +1,22 @@
 """`--save-soft-targets`: stores what the workers find, and replays what is stored already."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from fairseq import utils
 
-from fairseq_ext.data.digests import PREFIX, file_digest
-from fairseq_ext.data.soft_targets.layout import MANIFEST, SKIPPED, SPLIT_TEXT, Manifest, Sentence
+from fairseq_ext.data.digests import PREFIX
+from fairseq_ext.data.soft_targets.layout import MANIFEST, SKIPPED, Manifest, Sentence
 from fairseq_ext.data.soft_targets.writer import StoreWriter
+from fairseq_ext.decoding.batch import Batch, Results, Runner
 from fairseq_ext.decoding.beams import Hypothesis
-from fairseq_ext.decoding.decoder import Batch, Decoder
-from fairseq_ext.decoding.workers import Results, Runner
-from fairseq_ext.tasks.command import changed_flags
+from fairseq_ext.decoding.contrast.sources import source_pool
+from fairseq_ext.decoding.decoder import Decoder
+from fairseq_ext.flags import changed
 from fairseq_ext.text.layouts import Direction, Tokens, leading_tags
 from fairseq_ext.text.vocabularies import fingerprint
 
-if TYPE_CHECKING:
-    from fairseq_ext.tasks.base import ExtTask
-
-SAMPLED_SENTENCES = 1000  # of a dataset, to identify one that was not read from the data folder
 NOT_IN_THE_RESULT = (
     "save_soft_targets",
     "soft_targets_k",
@@ -72,57 +67,57 @@ class Recorder:
         return Sentence(np.array(source), target, *best.top, best.token_scores, best.score)
 
 
-def describe(task: "ExtTask", decoder: Decoder, flags: Any) -> Manifest:
-    """All that decides what this command would store."""
-    direction, command = task.direction(), task.command
-    assert direction is not None
-    generation = changed_flags(flags)
-    folder = Path(task.method.save_soft_targets)
-    # A store that was begun with digests of samples can only be compared by those.
-    stored = Manifest.read(folder).made_with.get("models") if (folder / MANIFEST).exists() else None
-    like = stored[0] if stored else PREFIX
+class StreamRecorder:
+    """For input of unknown length: it numbers the sentences as they come."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder, self.sentences = recorder, 0
+
+    def run(self, batches: Sequence[Batch]) -> list[Results]:
+        """A store keeps one hypothesis, so a resumed run must not have needed more."""
+        first = self.sentences
+        self.sentences += sum(len(batch.sources) for batch in batches)
+        numbered = [batch._replace(ids=[first + each for each in batch.ids or ()]) for batch in batches]
+        return [[found[:1] for found in results] for results in self.recorder.run(numbered)]
+
+    def finish(self) -> None:
+        self.recorder.writer.finish(self.sentences)
+
+
+def digest_style(folder: str) -> str:
+    """For `file_digest`'s `like`. A store that was begun with digests of samples can only be compared by those."""
+    stored = Manifest.read(Path(folder)).made_with.get("models") if Path(folder, MANIFEST).exists() else None
+    return stored[0] if stored else PREFIX
+
+
+def open_store(
+    decoder: Decoder, direction: Direction, settings: Mapping[str, Any], sentences: int | None = None
+) -> StoreWriter:
+    """`settings` are what else decides the output: the generation flags that were given, the precision, the input."""
+    method, models, tokenizer = decoder.method, decoder.loaded, decoder.tokenizer
+    assert method.save_soft_targets
+    like = digest_style(method.save_soft_targets)
+    pool = source_pool(method.contrast_source_file, tokenizer, decoder.seed).sentences
+    framed = [str(member.layout.frame((tokenizer.filler,), direction)) for member in decoder.models.members]
     made_with = {
-        "models": [file_digest([Path(path)], like=like) for path in command.paths],
-        "amateur": file_digest([Path(task.amateur_path)], like=like) if task.amateur_path else task.method.amateur,
-        "language_model": generation.get("lm_path") and file_digest([Path(generation["lm_path"])], like=like),
-        **{name: value for name, value in task.method.changed().items() if name not in NOT_IN_THE_RESULT},
-        **{name: value for name, value in generation.items() if name not in PRINTING_FLAGS},
-        "contrast_source_file": fingerprint([*map(str, task.pool.sentences)]) if task.pool.sentences else None,
-        "seed": command.seed if task.pool.sentences or {"sampling", "retain_dropout"} & {*generation} else None,
-        "precision": str(command.dtype).removeprefix("torch."),
-        "model_overrides": command.overrides,
-        "framing": fingerprint([str(m.layout.frame((task.filler(),), direction)) for m in decoder.cast.members]),
-        "input": SPLIT_TEXT,
+        "models": [member.fingerprint(like=like) for member in models.members],
+        "amateur": models.amateurs[0].fingerprint(like=like) if models.amateurs else method.amateur,
+        "language_model": models.language_models[0].fingerprint(like=like) if decoder.options.lm_path else None,
+        **{name: value for name, value in changed(method).items() if name not in NOT_IN_THE_RESULT},
+        "contrast_source_file": fingerprint([*map(str, pool)]) if pool else None,
+        "seed": decoder.seed if pool or decoder.options.is_random else None,
+        "framing": fingerprint(framed),
+        **{name: value for name, value in settings.items() if name not in PRINTING_FLAGS},
     }
-    dataset = task.datasets.get(command.split)
-    if dataset is not None:
-        sides = ("source", "target") if {"score_reference", "prefix_size"} & {*generation} else ("source",)
-        items = (dataset.collater([dataset[i]]) for i in range(0, len(dataset), len(dataset) // SAMPLED_SENTENCES + 1))
-        rows = ({"source": item["net_input"]["src_tokens"], "target": item["target"]} for item in items)
-        made_with["input"] = fingerprint(
-            [str(row[side].tolist()) for row in rows for side in sides if row[side] is not None]
-        )
-        if like.startswith(PREFIX):
-            made_with["input_files"] = file_digest(_data_files(task, direction, sides))
-    return Manifest(
-        k=min(task.method.soft_targets_k, task.vocabulary_size),
-        words=max(task.vocabulary_size, len(task.source_dictionary)),
-        fingerprints=task.fingerprints,
+    manifest = Manifest(
+        k=min(method.soft_targets_k, tokenizer.vocab_size),
+        words=max(map(len, tokenizer.symbols.values())),
+        fingerprints=tokenizer.fingerprints,
         source_lang=direction.source,
         target_lang=direction.target,
         lead=list(leading_tags(decoder.layout, direction)),
         closing=list(decoder.layout.closing(direction)),
         made_with=made_with,
-        sentences=None if dataset is None else len(dataset),
+        sentences=sentences,
     )
-
-
-def _data_files(task: "ExtTask", direction: Direction, sides: Sequence[str]) -> list[Path]:
-    """Those of the split that is decoded. A pair's files serve both directions."""
-    (source, target), languages = direction, [getattr(direction, side) for side in sides]
-    pairs = "|".join(map(re.escape, (f"{source}-{target}", f"{target}-{source}")))
-    name = re.compile(
-        rf"{re.escape(task.command.split)}\d*\.({pairs})\.({'|'.join(map(re.escape, languages))})(\.bin|\.idx)?"
-    )
-    files = (file for folder in utils.split_paths(task.cfg.data) for file in sorted(Path(folder).glob("*")))
-    return [file for file in files if name.fullmatch(file.name)]
+    return StoreWriter(method.save_soft_targets, manifest, [list(side) for side in tokenizer.symbols.values()])

@@ -1,7 +1,7 @@
-"""One step's scores over the vocabulary. Shapes: B sentences, W hypotheses, V words."""
+"""One step's scores over the vocabulary. Shapes: B sentences, W hypotheses, V tokens in the vocabulary."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,14 +21,13 @@ class Candidates(NamedTuple):
 class Scores:
     """Scores (B, W, V), held as logarithms or as the numbers whose logarithms they are.
 
-    A logarithm of every word costs more than the rest of the rule, and ranking needs only a few. Likewise, a model's
-    logits can stand for its scores, with a `shift` (B, W, 1) to subtract. Bans then change them until `dense`.
+    A logarithm of every token costs more than the rest of the rule, and ranking needs only a few. Likewise, a model's
+    logits can stand for its scores, with a `shift` (B, W, 1) to subtract. Bans write to `values`.
     """
 
     def __init__(self, values: Tensor, *, logarithmic: bool = True, shift: Tensor | None = None) -> None:
         self._values, self._logarithmic, self._shift = values.contiguous(), logarithmic, shift
         self._maxima: Tensor | None = None
-        self._overwritten: list[tuple[Any, Tensor]] = []
 
     def beside(self, array: np.ndarray) -> Tensor:
         """As a tensor on the scores' device."""
@@ -36,12 +35,9 @@ class Scores:
 
     def dense(self) -> Tensor:
         """All scores as logarithms, -inf where impossible. The caller may change them in place."""
-        own = self._shifted(self._values)
-        while self._overwritten:
-            index, before = self._overwritten.pop()
-            self._values[index] = before
-        self._values, self._logarithmic, self._shift, self._maxima = own, True, None, None
-        return own
+        self._values = self._shifted(self._values)
+        self._logarithmic, self._shift, self._maxima = True, None, None
+        return self._values
 
     def widen(self, width: int) -> None:
         """Give the scores of a sentence's only hypothesis to `width` copies of it."""
@@ -49,8 +45,6 @@ class Scores:
             self._values, self._maxima = self._values.repeat(1, width, 1), None
 
     def ban(self, *index: Tensor | slice | int) -> None:
-        if self._shift is not None:
-            self._overwritten.append((index, self._values[index].clone()))
         self._values[index] = -math.inf if self._logarithmic else 0.0
         self._maxima = None
 
@@ -94,19 +88,19 @@ class Scores:
 
     def top(self, totals: Tensor, count: int) -> Candidates:
         """Each sentence's `count` best continuations, best first, of hypotheses that score `totals` (B, W)."""
-        sentences, width, words = self._values.shape
-        device, size = totals.device, min(BLOCK, words)
-        # The best words lie in the blocks with the best maxima, so only those blocks are searched.
+        sentences, width, vocab_size = self._values.shape
+        device, size = totals.device, min(BLOCK, vocab_size)
+        # The best tokens lie in the blocks with the best maxima, so only those blocks are searched.
         maxima = self._block_maxima() + totals.unsqueeze(2)
         blocks = maxima.size(2)
         winners = _places_of_largest(maxima.view(sentences, -1), min(count, width * blocks))
         parents, firsts = winners // blocks, winners % blocks * BLOCK
-        starts = firsts.clamp(max=words - size)  # a short last block reaches back into the one before
+        starts = firsts.clamp(max=vocab_size - size)  # a short last block reaches back into the one before
         rows = torch.arange(sentences, device=device).unsqueeze(1)
         values = self._log(self._values.unfold(2, size, 1)[rows, parents, starts])
         totals = totals if self._shift is None else totals - self._shift.squeeze(2)
         values += totals.gather(1, parents).unsqueeze(2)
-        if words % size:
+        if vocab_size % size:
             values.masked_fill_(torch.arange(size, device=device) < (firsts - starts).unsqueeze(2), -math.inf)
         best, chosen = values.view(sentences, -1).topk(min(count, winners.size(1) * size))
         block = chosen // size
@@ -114,9 +108,9 @@ class Scores:
 
     def _block_maxima(self) -> Tensor:
         if self._maxima is None:
-            words = self._values.size(2)
-            maxima = self._values.unfold(2, min(BLOCK, words), BLOCK).amax(-1)
-            if (whole := maxima.size(2) * BLOCK) < words:
+            vocab_size = self._values.size(2)
+            maxima = self._values.unfold(2, min(BLOCK, vocab_size), BLOCK).amax(-1)
+            if (whole := maxima.size(2) * BLOCK) < vocab_size:
                 maxima = torch.cat([maxima, self._values[..., whole:].amax(-1, keepdim=True)], dim=2)
             self._maxima = self._shifted(maxima)
         return self._maxima

@@ -11,23 +11,15 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.decoding.beams import Beams, Hypothesis
-from fairseq_ext.decoding.graphs import STEPS, Graphs, Scoring
+from fairseq_ext.decoding.graphs import STEPS, Graphs
+from fairseq_ext.decoding.masks import Masks
 from fairseq_ext.decoding.options import SearchOptions
-from fairseq_ext.decoding.rule import LEAST_LOGARITHM, Logits, Rule, Term
+from fairseq_ext.decoding.rule import LEAST_LOGARITHM, Logits, Rule, WeightedLogits
 from fairseq_ext.decoding.scores import Scores
 from fairseq_ext.decoding.strategies import BeamStrategy, Step
 from fairseq_ext.decoding.views import Views
 from fairseq_ext.text.layouts import Tokens
-
-EVERY = slice(None)
-
-
-class SpecialTokens(NamedTuple):
-    pad: int | None
-    unk: int | None
-    other_ends: Tokens = ()  # a language model stops at a line break too
-    quotes: frozenset[int] = frozenset()  # with which a language model would put its answer in quotation marks
-    speech_openers: frozenset[int] = frozenset()  # which it may, if the source begins with one of these
+from fairseq_ext.text.tokenizer import SpecialTokens
 
 
 class Limits(NamedTuple):
@@ -53,19 +45,19 @@ class Search:
     def run(self) -> list[list[Hypothesis]]:
         """Each sentence's hypotheses, best first. There is always at least one."""
         pad, unk, other_ends, *_ = self.special
-        self.scoring = Scoring(self.rule, pad, unk, self.options.unk_penalty, (self.end, *other_ends))
-        self.ends = torch.tensor(self.scoring.ends, device=self.views.device)
+        self.masks = Masks(pad, unk, self.options.unkpen, (self.end, *other_ends))
+        self.ends = torch.tensor(self.masks.ends, device=self.views.device)
         self.beams = Beams(
             len(self.limits),
-            self.options.beam_size if self.strategy.needs_full_width else 1,
+            self.options.beam if self.strategy.needs_full_width else 1,
             start=self.views.start[0],
-            ends=self.scoring.ends,
+            ends=self.masks.ends,
             options=self.options,
         )
         self.number = self.graphs_from = 0  # the next step, and the first that a graph may take
         newest = self._choose()
         while (parents := self._keep_unfinished(newest)) is not None:
-            replayed = self._replay(self.graphs, parents) if self.graphs else None
+            replayed = self._replay(parents)
             if replayed is None and self.number > len(self.views.lead):  # the models have read the tags already
                 self.views.step(self.beams.tokens[:, :, -1], parents)
             newest = self._choose() if replayed is None else replayed
@@ -90,14 +82,16 @@ class Search:
         self.views.keep(rows)
         return parents[unfinished]
 
-    def _replay(self, graphs: Graphs, parents: np.ndarray) -> np.ndarray | None:
+    def _replay(self, parents: np.ndarray) -> np.ndarray | None:
         """As `_choose`, for several steps in which no token is forced. None if there are none to take."""
+        if not (self.graphs and is_plain_search(self.strategy, self.options)):
+            return None
         steps = min(STEPS, *(limits.longest - self.number for limits in self.limits))
         last_forced = max(len(limits.forced) for limits in self.limits)
         if steps < 1 or self.number <= last_forced or self.number < self.graphs_from:
             return None
         too_short_for = [limits.shortest - self.number for limits in self.limits]
-        found = graphs.run(self.views, self.scoring, self.beams, parents, too_short_for, steps)
+        found = self.graphs.run(self.views, self.rule, self.masks, self.beams, parents, too_short_for, steps)
         if found is None:
             self.graphs_from = self.number + steps
             return None
@@ -109,17 +103,15 @@ class Search:
     def _score(self, number: int) -> Step:
         logits = self._lead_logits(number) if number < len(self.views.lead) else self.views.logits()
         forced = [self._forced_token(limits, number) for limits in self.limits]
-        all_forced = None not in forced
-        masked = None if all_forced else self._mask(self._prepare(self.rule.score(logits)), number)
-
-        @functools.cache
-        def plain() -> Tensor:
-            if masked:
-                masked.dense()  # which takes its bans out of the logits
-            return self._prepare(Scores(self.rule.plain(logits))).dense()
-
-        scores = masked or Scores(torch.empty_like(plain()))
-        if any(token is not None for token in forced):
+        all_forced, some_forced = None not in forced, any(token is not None for token in forced)
+        plain = functools.cache(lambda: self._prepare(Scores(self.rule.plain(logits))).dense())
+        if all_forced:
+            scores = Scores(torch.empty_like(plain()))
+        else:
+            # Most steps never need `plain`, and spare a copy by masking the logits themselves.
+            needs_plain = some_forced or not is_plain_search(self.strategy, self.options)
+            scores = self._mask(self._prepare(self.rule.score(logits, keep_logits=needs_plain)), number)
+        if some_forced:
             tokens = torch.tensor([-1 if token is None else token for token in forced], device=self.views.device)
             self._force(scores, tokens[:, None].expand(-1, self.beams.width), plain())
 
@@ -130,11 +122,11 @@ class Search:
         if stuck is not None:  # the masks alone leave nothing
             self._force(scores, torch.where(stuck, self.end, -1), plain())
         # One hypothesis is enough until there is a choice.
-        return Step(number, self.beams.width if all_forced else self.options.beam_size, scores, plain, forced)
+        return Step(number, self.beams.width if all_forced else self.options.beam, scores, plain, forced)
 
     def _lead_logits(self, number: int) -> Logits:
         parts = self.views.lead_logits()
-        return Logits(*([Term(x[:, :, number : number + 1], weight) for x, weight in part] for part in parts))
+        return Logits(*([WeightedLogits(x[:, :, number : number + 1], weight) for x, weight in part] for part in parts))
 
     def _forced_token(self, limits: Limits, number: int) -> int | None:
         if number >= limits.longest:
@@ -143,20 +135,20 @@ class Search:
 
     def _prepare(self, scores: Scores) -> Scores:
         scores.widen(self.beams.width)
-        return self.scoring.penalised(scores)
+        self.masks.penalise(scores)
+        return scores
 
     def _mask(self, scores: Scores, number: int) -> Scores:
-        if self.special.pad is not None:
-            scores.ban(EVERY, EVERY, self.special.pad)
-        too_short = [row for row, limits in enumerate(self.limits) if number < limits.shortest]
-        if too_short:
-            scores.ban(torch.tensor(too_short, device=self.views.device)[:, None], EVERY, self.ends)
-        if number == 0 and (unquoted := [row for row, limits in enumerate(self.limits) if not limits.may_open_quote]):
-            rows, quotes = (torch.tensor([*x], device=self.views.device) for x in (unquoted, self.special.quotes))
-            scores.ban(rows[:, None], EVERY, quotes)
+        self.masks.ban(scores, self.ends, self._marked([number < limits.shortest for limits in self.limits]))
+        unquoted = self._marked([not limits.may_open_quote for limits in self.limits]) if number == 0 else None
+        if unquoted is not None:
+            scores.ban_where(unquoted, torch.tensor([*self.special.quotes], device=self.views.device))
         if 0 < self.options.no_repeat_ngram_size <= number:
             scores.ban(*repeating_tokens(scores.beside(self.beams.tokens[:, :, 1:]), self.options.no_repeat_ngram_size))
         return scores
+
+    def _marked(self, sentences: list[bool]) -> Tensor | None:
+        return torch.tensor(sentences, device=self.views.device) if any(sentences) else None
 
     def _force(self, scores: Scores, tokens: Tensor, plain: Tensor) -> None:
         """Leave each hypothesis only its token of `tokens` (B, W), or leave it alone where that is -1."""
@@ -179,6 +171,11 @@ class Search:
         if np.isnan(best).any():
             raise self.views.nan_error()
         return scores.beside(best == -math.inf).expand(-1, self.beams.width)
+
+
+def is_plain_search(strategy: BeamStrategy, options: SearchOptions) -> bool:
+    """Whether a step needs no more than the rule and the `Masks`."""
+    return type(strategy) is BeamStrategy and not options.no_repeat_ngram_size
 
 
 def repeating_tokens(tokens: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,21 +1,17 @@
-"""How a step's candidates are chosen: our own beam search, or one of fairseq's rarer strategies."""
+"""How a step's candidates are chosen: by beam search, or by sampling."""
 
-import logging
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from fairseq import search
-from fairseq.token_generation_constraints import OrderedConstraintState
 from torch import Tensor
 
 from fairseq_ext.decoding.beams import Beams
+from fairseq_ext.decoding.options import SearchOptions
 from fairseq_ext.decoding.scores import Candidates, Scores
-from fairseq_ext.errors import InputError
 
-logger = logging.getLogger(__name__)
+UNDERFLOW = -50  # a total log-probability below which nothing could be drawn
 
 
 class Step(NamedTuple):
@@ -42,131 +38,61 @@ class BeamStrategy:
         """Hears which sentences are left."""
 
 
-class FairseqStrategy(BeamStrategy):
-    needs_full_width = True
-
-    def __init__(self, strategy: Any, ids: Tensor) -> None:
-        self.strategy, self.ids = strategy, ids
-
-    def select(self, step: Step, beams: Beams) -> Candidates:
-        history = step.scores.beside(beams.running_totals[:, :, 1:])
-        tokens = step.scores.beside(beams.tokens).flatten(0, 1)
-        return Candidates(*self.strategy.step(step.number, step.scores.dense(), history, tokens, self.ids))
-
-    def keep(self, rows: Tensor) -> None:
-        self.ids = self.ids[rows]
+# From a batch's sentence ids, its packed constraints and the end token.
+StrategyFactory = Callable[[Tensor, Tensor | None, int], BeamStrategy]
 
 
-class SamplingStrategy(FairseqStrategy):
-    beams_are_independent = True
+class SamplingStrategy(BeamStrategy):
+    """With torch's generator, which gives fairseq's samples for a seed."""
 
-    def __init__(self, strategy: Any, ids: Tensor, *, contrastive: bool) -> None:
-        super().__init__(strategy, ids)
-        self.contrastive = contrastive
+    needs_full_width = beams_are_independent = True
+
+    def __init__(self, options: SearchOptions, *, contrastive: bool) -> None:
+        self.options, self.contrastive = options, contrastive
 
     def select(self, step: Step, beams: Beams) -> Candidates:
         # Top-p needs a distribution, which contrast does not leave; a forced token may underflow.
         scores = step.scores.dense()
-        mass = scores.logsumexp(-1)
-        shift = mass if self.contrastive else mass.where(mass < -50, 0)
-        scores -= shift[:, :, None]
-        totals, tokens, parents = self._draw(step, beams)
-        return Candidates(totals + shift.gather(1, parents), tokens, parents)
+        mass = scores.logsumexp(-1, keepdim=True)
+        shift = mass if self.contrastive else mass.where(mass < UNDERFLOW, 0)
+        probabilities, candidates = self._support(scores - shift)
+        places = self._draw(probabilities, step.number)
+        tokens = places if candidates is None else candidates.gather(2, places)
+        totals = step.scores.beside(beams.totals) + scores.gather(2, tokens)[:, :, 0]
+        parents = torch.arange(beams.width, device=tokens.device).repeat(len(tokens), 1)
+        return Candidates(totals, tokens[:, :, 0], parents)
 
-    def _draw(self, step: Step, beams: Beams) -> Candidates:
-        return super().select(step, beams)
+    def _support(self, scores: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The probabilities to draw from, and their tokens unless they are all."""
+        if self.options.sampling_topp > 0:
+            probabilities, tokens = scores.exp().sort(descending=True)
+            last = (probabilities.cumsum(-1) < self.options.sampling_topp).sum(-1, keepdim=True)
+            probabilities.masked_fill_(torch.arange(scores.size(2), device=scores.device) > last, 0)
+            count = int(last.max()) + 1
+            return probabilities[..., :count], tokens[..., :count]
+        if self.options.sampling_topk > 0:
+            best, tokens = scores.topk(min(self.options.sampling_topk, scores.size(2)))
+            return best.exp(), tokens
+        return scores.exp(), None
+
+    def _draw(self, probabilities: Tensor, number: int) -> Tensor:
+        """A place for each hypothesis, (B, W, 1)."""
+        sentences, width, _ = probabilities.shape
+        rows, draws = (probabilities[:, 0], width) if number == 0 else (probabilities.flatten(0, 1), 1)
+        return torch.multinomial(rows, draws, replacement=True).view(sentences, width, 1)
 
 
 class SeededSamplingStrategy(SamplingStrategy):
-    """Samples from the same distributions as fairseq, with random numbers of each sentence's own."""
+    """With random numbers of each sentence's own, so that its samples do not depend on its batch."""
 
-    def __init__(self, strategy: Any, ids: Tensor, seed: int, *, contrastive: bool) -> None:
-        super().__init__(strategy, ids, contrastive=contrastive)
-        self.generators = [np.random.default_rng([seed, number]) for number in ids.tolist()]
+    def __init__(self, options: SearchOptions, seeds: Sequence[Sequence[int]], *, contrastive: bool) -> None:
+        super().__init__(options, contrastive=contrastive)
+        self.generators = [np.random.default_rng(seed) for seed in seeds]
 
-    def _draw(self, step: Step, beams: Beams) -> Candidates:
-        scores, candidates = step.scores.dense(), None
-        if self.strategy.sampling_topp > 0:
-            probabilities, candidates = self.strategy._sample_topp(scores.clone())
-        elif self.strategy.sampling_topk > 0:
-            best, candidates = scores.topk(self.strategy.sampling_topk)
-            probabilities = best.exp()
-        else:
-            probabilities = scores.exp()
+    def _draw(self, probabilities: Tensor, number: int) -> Tensor:
         sums = probabilities.cumsum(-1, dtype=torch.float64)
-        shares = step.scores.beside(1 - np.stack([each.random((beams.width, 1)) for each in self.generators]))
-        places = torch.searchsorted(sums, shares * sums[:, :, -1:])
-        tokens = places if candidates is None else candidates.gather(2, places)
-        totals = step.scores.beside(beams.totals) + scores.gather(2, tokens)[:, :, 0]
-        return Candidates(
-            totals, tokens[:, :, 0], torch.arange(beams.width, device=tokens.device).repeat(len(tokens), 1)
-        )
+        shares = 1 - np.stack([each.random((probabilities.size(1), 1)) for each in self.generators])
+        return torch.searchsorted(sums, torch.from_numpy(shares).to(sums.device) * sums[:, :, -1:])
 
     def keep(self, rows: Tensor) -> None:
-        super().keep(rows)
         self.generators = [self.generators[row] for row in rows.tolist()]
-
-
-class ConstraintStrategy(FairseqStrategy):
-    def __init__(self, strategy: Any, ids: Tensor, constraints: Tensor, beam_size: int) -> None:
-        super().__init__(strategy, ids)
-        strategy.init_constraints(constraints, beam_size)
-
-    def select(self, step: Step, beams: Beams) -> Candidates:
-        alive = (beams.totals > -math.inf).tolist()
-        for row, states in enumerate(self.strategy.constraint_states):
-            if step.forced[row] is None:
-                self._allow_next_tokens(step, row, states)
-                unmet = [beam for beam, state in enumerate(states) if not state.finished]
-                for beam in unmet if len(beams.ends) > 1 else ():  # fairseq holds back only the first
-                    step.scores.ban(row, beam, step.scores.beside(beams.ends))
-            elif step.forced[row] == beams.end and not any(
-                state.finished and live for state, live in zip(states, alive[row], strict=True)
-            ):
-                logger.warning("a sentence reached its length limit before it met all its constraints")
-                states[:] = [OrderedConstraintState.create(torch.zeros(1, dtype=torch.long))] * len(states)
-        return super().select(step, beams)
-
-    def went_on_with(self, chosen: np.ndarray) -> None:
-        self.strategy.update_constraints(torch.from_numpy(chosen))
-
-    def keep(self, rows: Tensor) -> None:
-        super().keep(rows)
-        self.strategy.prune_sentences(rows)
-
-    @staticmethod
-    def _allow_next_tokens(step: Step, row: int, states: Sequence[Any]) -> None:
-        """A constraint is forced on the model, so it scores log p where the rule made it impossible."""
-        scores = step.scores.dense()
-        for beam, state in enumerate(states):
-            for token in state.next_tokens():
-                if scores[row, beam, token] == -math.inf:
-                    scores[row, beam, token] = step.plain()[row, beam, token]
-
-
-def choose_strategy(
-    stock: Any,
-    *,
-    ids: Tensor,
-    constraints: Tensor | None,
-    beam_size: int,
-    end: int,
-    seed: int | None,
-    contrastive: bool,
-) -> BeamStrategy:
-    """The strategy for one batch, from the one that fairseq would use."""
-    if constraints is not None and not getattr(stock, "supports_constraints", False):
-        raise InputError("a batch has constraints, and the generator was built without --constraints")
-    # Matching the source's length is a pair of length limits, which the search applies itself.
-    if stock is None or type(stock) in (search.BeamSearch, search.LengthConstrainedBeamSearch):
-        return BeamStrategy()
-    stock.eos = end
-    if isinstance(stock, search.Sampling) and seed is not None:
-        return SeededSamplingStrategy(stock, ids, seed, contrastive=contrastive)
-    if isinstance(stock, search.Sampling):
-        return SamplingStrategy(stock, ids, contrastive=contrastive)
-    if stock.supports_constraints:
-        if constraints is None:
-            raise InputError("--constraints are read by fairseq-interactive, after a tab on each line")
-        return ConstraintStrategy(stock, ids, constraints, beam_size)
-    return FairseqStrategy(stock, ids)

@@ -4,38 +4,20 @@ The views of one model are rows of one batch, sentence by sentence, and equal so
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_ext.backends.base import FULL_STRENGTH, Backend, Weakening, flat_rows, pad_rows
-from fairseq_ext.decoding.rule import Logits, Term
+from fairseq_ext.backends.base import flat_rows, pad_rows
+from fairseq_ext.decoding.contrast.base import Request
+from fairseq_ext.decoding.model import Model, ModelSet
+from fairseq_ext.decoding.rule import Logits, WeightedLogits
 from fairseq_ext.errors import InputError, ModelError
-from fairseq_ext.text.layouts import Direction, Layout, ModelInput, Tokens
+from fairseq_ext.text.layouts import ModelInput, Tokens
 
-Request = tuple[Tokens, Direction]  # a bare source, and the direction to ask for
 Encodings = dict[int, tuple[dict[Tokens, int], Any]]  # by backend: each source's number, and the encoding
-
-
-@dataclass(frozen=True, eq=False)
-class Model:
-    name: str
-    backend: Backend
-    layout: Layout
-    weight: float = 1.0
-    weakening: Weakening = FULL_STRENGTH
-
-
-@dataclass(frozen=True)
-class ModelSet:
-    """The models, by their part in the rule."""
-
-    members: Sequence[Model]
-    amateurs: Sequence[Model] = field(default_factory=tuple)
-    language_models: Sequence[Model] = field(default_factory=tuple)
 
 
 class ModelRows:
@@ -94,31 +76,31 @@ class Views:
 
     def __init__(
         self,
-        cast: ModelSet,
+        models: ModelSet,
         requests: Sequence[Sequence[Request]],
         encodings: Encodings,
         targets: Sequence[Tokens] | None = None,
     ) -> None:
         true_only = [sentence[:1] for sentence in requests]
         self.parts = [
-            [ModelRows(model, requests, targets, encodings) for model in cast.members],
-            [ModelRows(model, true_only, targets, encodings) for model in cast.amateurs],
-            [ModelRows(model, true_only, targets, encodings) for model in cast.language_models],
+            [ModelRows(model, requests, targets, encodings) for model in models.members],
+            [ModelRows(model, true_only, targets, encodings) for model in models.amateurs],
+            [ModelRows(model, true_only, targets, encodings) for model in models.language_models],
         ]
         self._all = [rows for part in self.parts for rows in part]
         self.width = 1  # the hypotheses that the models have of each sentence
-        self.device = cast.members[0].backend.device
+        self.device = models.members[0].backend.device
         # The first member's tags lead the output, and count towards its length and score as in fairseq.
         self.start = self._all[0].start
         self.lead = self.start[1:]
 
     def logits(self) -> Logits:
-        return Logits(*([Term(rows.logits, rows.model.weight) for rows in part] for part in self.parts))
+        return Logits(*([WeightedLogits(rows.logits, rows.model.weight) for rows in part] for part in self.parts))
 
     def lead_logits(self) -> Logits:
         """The logits at the positions of the leading tags, from the models that have those tags."""
         members, _, language_models = (
-            [Term(rows.lead_logits, rows.model.weight) for rows in part if rows.start[1:] == self.lead]
+            [WeightedLogits(rows.lead_logits, rows.model.weight) for rows in part if rows.start[1:] == self.lead]
             for part in self.parts
         )
         return Logits(members, (), language_models)

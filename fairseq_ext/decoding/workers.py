@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
 
 import torch
 
 from fairseq_ext import processes
-from fairseq_ext.decoding.beams import Hypothesis
-from fairseq_ext.decoding.decoder import Batch, Decoder
+from fairseq_ext.backends.process import keep_freed_memory
+from fairseq_ext.decoding.batch import Batch, Results
+from fairseq_ext.decoding.decoder import Decoder
 from fairseq_ext.errors import InputError, ModelError
 
 SMALL_MODEL = 200_000_000  # parameters; a larger model keeps threads busy, and its caches are large
@@ -26,26 +26,19 @@ PIECE_LOGITS = 5_000_000  # more in one step are no faster, since they leave the
 THREADED_SENTENCES = 128  # nor are these on several, and their logits take gigabytes
 FEWEST_PIECES = 4  # fewer do not repay starting the workers
 
-Results = list[list[Hypothesis]]  # for each sentence of a batch
 
-
-class Runner(Protocol):
-    def run(self, batches: Sequence[Batch]) -> list[Results]: ...
-
-
-def worker_count(requested: int, models: Sequence[torch.nn.Module]) -> int:
-    """How many processes to decode in. 0 asks for a choice."""
-    parameters = [list(model.parameters()) for model in models]
-    if not (processes.can_fork() and parameters[0][0].is_cpu):
+def worker_count(decoder: Decoder) -> int:
+    """How many processes to decode in. Random draws stay in one, where the seed governs them."""
+    if not processes.can_fork() or decoder.device.type != "cpu" or decoder.options.is_random:
         return 1
-    small = all(sum(map(torch.numel, each)) < SMALL_MODEL for each in parameters)
-    return requested or (torch.get_num_threads() if small else 1)
+    small = all(member.parameters < SMALL_MODEL for member in decoder.loaded.members)
+    return decoder.method.cpu_workers or (torch.get_num_threads() if small else 1)
 
 
 class Workers:
-    def __init__(self, decoder: Decoder, count: int) -> None:
-        self.decoder, self.count = decoder, count
-        self.on_progress: Callable[[int], object] = lambda sentences: None
+    def __init__(self, decoder: Decoder, count: int, on_progress: Callable[[int], object] = lambda _: None) -> None:
+        """`on_progress` hears how many more sentences are done."""
+        self.decoder, self.count, self.on_progress = decoder, count, on_progress
         self._pool: processes.Pool | None = None
         self._process = os.getpid()
 
@@ -55,7 +48,7 @@ class Workers:
         count = sum(math.ceil(len(batch.sources) / PIECE_SENTENCES[0]) for batch in batches)
         # Workers that are running have warm caches, and this process has not.
         in_pool = self.count > 1 and (count >= FEWEST_PIECES or self._pool is not None)
-        on_cpu = self.decoder.cast.members[0].backend.device.type == "cpu"
+        on_cpu = self.decoder.device.type == "cpu"
         most = self._piece_size(batches) if in_pool else THREADED_SENTENCES if on_cpu else sys.maxsize
         pieces = [batch.split(most) for batch in batches]
         jobs = [piece for parts in pieces for piece in parts]
@@ -64,15 +57,23 @@ class Workers:
         )
         return [[found for _ in parts for found in next(done)] for parts in pieces]
 
+    def close(self) -> None:
+        """Ends the processes, and frees any graphs. A later `run` starts them again."""
+        if self._pool and self._process == os.getpid():
+            self._pool.close()
+        self._pool = None
+        if self.decoder.graphs:
+            self.decoder.graphs.clear()
+
     def _move_to_forked_process(self) -> None:
-        if self.decoder.cast.members[0].backend.device.type != "cpu":
+        if self.decoder.device.type != "cpu":
             raise InputError("a GPU cannot be used after a fork: load the model in the process that translates")
         _use_one_thread()
         self._process, self._pool, self.count = os.getpid(), None, 1
 
     def _piece_size(self, batches: Sequence[Batch]) -> int:
         sentences = sum(len(batch.sources) for batch in batches)
-        fitting = PIECE_LOGITS // (self.decoder.options.beam_size * self.decoder.vocabulary_size)
+        fitting = PIECE_LOGITS // (self.decoder.options.beam * self.decoder.tokenizer.vocab_size)
         size = max(PIECE_SENTENCES[0], min(sentences // (FEWEST_PIECES * self.count), fitting, PIECE_SENTENCES[1]))
         return min(size, max(math.ceil(sentences / self.count), 1))  # so that no worker is idle
 
@@ -83,7 +84,7 @@ class Workers:
 
     def _run_in_pool(self, jobs: Sequence[Batch]) -> list[Results]:
         if self._pool is None:
-            self._pool = processes.Pool(self.count, partial(_run_within_memory, self.decoder), _use_one_thread)
+            self._pool = processes.Pool(self.count, partial(_run_within_memory, self.decoder), _start_worker)
         # Longest first, so that the workers finish together.
         order = sorted(range(len(jobs)), key=lambda index: -sum(map(len, jobs[index].sources)))
         try:
@@ -110,6 +111,11 @@ def _run_within_memory(decoder: Decoder, batch: Batch) -> Results:
             return _run_within_memory(replace(decoder, graphs=None), batch)
         raise ModelError("one sentence does not fit in memory: lower --beam, or use fewer members or --fp16")
     return [found for half in batch.split(math.ceil(count / 2)) for found in _run_within_memory(decoder, half)]
+
+
+def _start_worker() -> None:
+    _use_one_thread()
+    keep_freed_memory()
 
 
 def _use_one_thread() -> None:

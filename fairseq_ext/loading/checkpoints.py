@@ -1,8 +1,12 @@
 """Reads what a fairseq checkpoint says about itself, without building its model or running its code."""
 
 import argparse
+import contextlib
+import functools
+import os
 import pickle
 import re
+import sys
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from fairseq.file_io import PathManager
 
-from fairseq_ext.compat.remedies import checkpoint_classes
+from fairseq_ext.compat.guest import import_fairseq
 from fairseq_ext.errors import InputError
 from fairseq_ext.text.layouts import Direction
 
@@ -25,7 +28,7 @@ class Checkpoint:
     path: str
     flags: Mapping[str, Any]  # the task's flags at training time
     architecture: str
-    words: Mapping[str, int]  # rows of the "source" and "target" embeddings, where they are known
+    vocab_sizes: Mapping[str, int]  # rows of the "source" and "target" embeddings, where they are known
     fingerprints: Mapping[str, str]  # of both dictionaries, if one of our tasks trained it
     hub: Mapping[str, Any] | None  # the recipe of a hub model
     task: str
@@ -64,16 +67,17 @@ def inspect_checkpoint(path: str, overrides: Mapping[str, Any] | None = None) ->
 
 def read_checkpoint(path: str) -> dict[str, Any]:
     """The checkpoint's content. Its tensors are mapped into memory, not read, where the format allows."""
-    if not PathManager.isfile(path):
+    local = _fetched(path) if "://" in path else path
+    if not os.path.isfile(local):
         raise InputError(f"the checkpoint {path} {'is a folder' if Path(path).is_dir() else 'does not exist'}")
     if torch.__version__ < "2.6":
         raise InputError(f"torch {torch.__version__} cannot read a checkpoint safely: upgrade to torch 2.6 or later")
-    local = PathManager.get_local_path(path)
     try:
-        with checkpoint_classes():
-            state = torch.load(local, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(local))
+        state = _load(local)
     except PermissionError as error:
         raise InputError(f"cannot read the checkpoint {path}: {error.strerror}") from None
+    except ImportError:
+        raise
     except Exception as error:  # damaged bytes can fail in any way
         refused = isinstance(error, pickle.UnpicklingError) and re.search(r"GLOBAL (\S+)", str(error))
         if refused:
@@ -82,6 +86,26 @@ def read_checkpoint(path: str) -> dict[str, Any]:
     if not isinstance(state, dict) or "model" not in state or not (state.get("args") or state.get("cfg")):
         raise InputError(f"{path} is not a fairseq checkpoint: it lacks a model or its configuration")
     return state
+
+
+def _load(path: str) -> Any:
+    """A hub model's checkpoint holds only plain values, and so needs no fairseq."""
+    load = functools.partial(torch.load, path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    if "fairseq" not in sys.modules:
+        with contextlib.suppress(pickle.UnpicklingError):
+            return load()
+    import_fairseq()
+    from fairseq_ext.compat.remedies import checkpoint_classes
+
+    with checkpoint_classes():
+        return load()
+
+
+def _fetched(url: str) -> str:
+    import_fairseq()
+    from fairseq.file_io import PathManager
+
+    return PathManager.get_local_path(url) if PathManager.isfile(url) else url
 
 
 def _as_mapping(config: Any) -> Mapping[str, Any]:

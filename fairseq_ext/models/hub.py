@@ -88,13 +88,7 @@ class HubModel(BaseFairseqModel):
         ).logits
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        """Only what differs from the hub's files."""
-        state = super().state_dict(*args, **kwargs)
-        return state if self.recipe.own_weights else {name: x for name, x in state.items() if ".lora_" in name}
+        return self.recipe.saved_part(super().state_dict(*args, **kwargs))
 
     def load_state_dict(self, state_dict: dict[str, Tensor], strict: bool = True, **_: Any) -> None:
-        if not state_dict:  # an imported model, as the hub has it
-            return
-        if differing := set(state_dict) ^ set(self.state_dict()):
-            raise InputError(f"the checkpoint does not fit {self.recipe.origin.name}: see {min(differing)}")
-        torch.nn.Module.load_state_dict(self, state_dict, strict=False)
+        self.recipe.restore(self, state_dict)

@@ -11,7 +11,6 @@ from typing import Any
 from filelock import FileLock
 from submitit.helpers import Checkpointable
 
-from fairseq_ext.cli.main import run_command
 from fairseq_ext.errors import ExtError
 
 Arguments = Sequence[str]
@@ -56,7 +55,7 @@ def execute(command: Arguments) -> None:
     """As the shell would, but without starting Python and importing torch again."""
     program, *flags = command
     if program == "fairseq-ext":
-        run_command(flags[0], flags[1:])
+        importlib.import_module("fairseq_ext.cli.main").run_command(flags[0], flags[1:])
         return
     module: Any = importlib.import_module(f"fairseq_cli.{program.removeprefix('fairseq-')}")
     saved_argv, sys.argv = sys.argv, list(command)

@@ -1,22 +1,24 @@
 """What fairseq's commands must be told of a model: its task, its architecture and its vocabulary."""
 
-import copy
-import functools
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from fairseq_ext.data.subwords import MODEL, Encoder, subword_encoder, train_sentencepiece
 from fairseq_ext.errors import InputError
-from fairseq_ext.loading.checkpoints import inspect_checkpoint
+from fairseq_ext.loading.checkpoints import Checkpoint
 from fairseq_ext.loading.fairseq import saved_flags
 from fairseq_ext.models.inherited import ARCHITECTURE
 from fairseq_ext.pipelines.settings import Optimising
-from fairseq_ext.task_loading import first_pass, load_task
-from fairseq_ext.text.languages import match_language
+from fairseq_ext.text.languages import match_direction
 from fairseq_ext.text.layouts import Direction
+from fairseq_ext.translation.ensemble import checked_loader
+from fairseq_ext.translation.options import TranslatorOptions
+
+if TYPE_CHECKING:
+    from fairseq_ext.loading.hub.recipe import Recipe
 
 LORA_LR, FULL_HUB_LR, SCRATCH_LR = 5e-4, 5e-5, 1e-3
 SCRATCH_ARCHITECTURE = (
@@ -60,12 +62,12 @@ class RunModel:
 class FairseqKind:
     """One of fairseq's own models, as its checkpoint describes it."""
 
-    def __init__(self, path: str, flags: Sequence[str], pair: Direction) -> None:
-        self.flags, self.pair = [f"--path={path}", *flags], pair
-        self.checkpoint = inspect_checkpoint(path)
+    def __init__(self, checkpoint: Checkpoint, flags: Sequence[str], pair: Direction) -> None:
+        self.checkpoint, self.pair = checkpoint, pair
         self.learning_rate = SCRATCH_LR if self.checkpoint.learning_rate is None else self.checkpoint.learning_rate
-        given, _ = first_pass([*self.flags, "-s", pair.source, "-t", pair.target])
-        folder, self.values = saved_flags.recorded_values(self.checkpoint, given)
+        options = TranslatorOptions.from_flags([f"--path={checkpoint.path}", *flags, "-s", pair[0], "-t", pair[1]])
+        self.loader: Any = checked_loader(options)[0]
+        folder, self.values = saved_flags.saved_values(checkpoint, options.models.files, pair)
         self.languages = saved_flags.known_languages(self.values)
         self.files = {file.name: file for file in sorted(folder.glob("dict*.txt"))}
         for name in (*saved_flags.FILES, *COMPANIONS):
@@ -78,14 +80,10 @@ class FairseqKind:
             *stages,
             *filter(self.values.get, OTHER_TEXT_FLAGS),
         ]
-        self._task = functools.cache(lambda s, t: load_task([*self.flags, "-s", s, "-t", t]))
 
     def spell(self, direction: Direction) -> Direction:
         if self.languages:
-            source, target = direction
-            return Direction(
-                match_language(source, self.languages), match_language(target, self.languages, written=True)
-            )
+            return Direction(*match_direction(*direction, self.languages))
         if direction != self.pair:
             raise InputError(
                 f"{self.checkpoint.path} is bilingual, so it cannot translate {'-'.join(direction)}: "
@@ -113,13 +111,9 @@ class FairseqKind:
             shutil.copyfile(file, folder / name)
 
     def encoder(self, vocabulary: Path, direction: Direction, *, target: bool) -> Encoder:
-        task = self._task(*direction)
-        moses = copy.copy(task.command.tokenizer)
-        if target and hasattr(moses, "source_lang"):
-            moses.source_lang = moses.target_lang
-        stages = [stage for stage in (task.build_tokenizer(moses), task.build_bpe(task.command.bpe)) if stage]
-        words = task.target_dictionary if target else task.source_dictionary
-        return words, lambda line: functools.reduce(lambda text, stage: stage.encode(text), stages, line)
+        spelt = self.spell(direction)
+        tokenizer = self.loader.tokenizer(Direction(spelt.target, spelt.target) if target else spelt)
+        return tokenizer.target if target else tokenizer.source, tokenizer.split
 
 
 class ScratchKind:
@@ -158,11 +152,10 @@ class ScratchKind:
 
 
 class HubKind:
-    def __init__(self, checkpoint: str) -> None:
-        from fairseq_ext.loading.hub.exchange import recipe_of  # needs transformers
-        from fairseq_ext.loading.hub.tokenizer import tokenizer_of
+    def __init__(self, recipe: "Recipe") -> None:
+        from fairseq_ext.loading.hub.tokenizer import tokenizer_of  # needs transformers
 
-        self.recipe = recipe_of(checkpoint)
+        self.recipe = recipe
         self.vocabulary_inputs = [tokenizer_of(self.recipe.origin).fingerprint]
 
     def spell(self, direction: Direction) -> Direction:

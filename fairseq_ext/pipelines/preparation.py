@@ -14,6 +14,7 @@ from fairseq.data import indexed_dataset
 
 from fairseq_ext.data.subwords import MODEL, Encoder, subword_encoder, train_sentencepiece
 from fairseq_ext.errors import InputError
+from fairseq_ext.loading.models import as_hub_source, find_model
 from fairseq_ext.text.corpora import count_lines
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.lines import file_of, plain_line, read_lines
@@ -104,9 +105,8 @@ def binarise(text: Iterable[str], prefix: str, words: Any, split: Callable[[str]
 
 def _hub_dictionaries(name: str) -> tuple[Any, Any]:
     from fairseq_ext.loading.hub.dictionary import HubDictionary  # needs transformers
-    from fairseq_ext.loading.hub.exchange import as_checkpoint, recipe_of
 
-    origin = recipe_of(name if os.path.isfile(name) else as_checkpoint(name)).origin
+    origin = as_hub_source(find_model(name)).recipe.origin
     return HubDictionary(origin), HubDictionary(origin, target=True)
 
 

@@ -9,6 +9,7 @@ from typing import Generic
 from fairseq import options
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.loading.fairseq.parsing import parse
 from fairseq_ext.pipelines import texts
 from fairseq_ext.pipelines.loop import Loop
 from fairseq_ext.pipelines.model_flags import RunModel
@@ -17,7 +18,8 @@ from fairseq_ext.pipelines.settings import Kind, split_flags
 from fairseq_ext.pipelines.stages import Run
 from fairseq_ext.pipelines.steps import Start, Steps, TrainingPlan
 from fairseq_ext.pipelines.validation import System, Validator
-from fairseq_ext.task_loading import load_task, parse
+from fairseq_ext.translation.ensemble import checked_loader
+from fairseq_ext.translation.options import TranslatorOptions
 
 PARSERS = {"fairseq-generate": options.get_generation_parser, "fairseq-train": options.get_training_parser}
 
@@ -65,9 +67,10 @@ class Procedure(Generic[Kind]):
         settings = self.settings
 
         def check(starts: Sequence[Start], direction: Sequence[str], flags: str) -> None:
-            path = os.pathsep.join(start.checkpoint for start in starts)
+            path = os.pathsep.join(start.given for start in starts)
             own = [] if starts[0].stage else split_flags(settings.model_flags)
-            load_task([f"--path={path}", *own, "-s", direction[0], "-t", direction[1], *split_flags(flags)])
+            words = [f"--path={path}", *own, "-s", direction[0], "-t", direction[1], *split_flags(flags)]
+            checked_loader(TranslatorOptions.from_flags(words))
 
         round_trip = [] if settings.valid else [each.reversed() for each in settings.directions]
         for direction in dict.fromkeys([*settings.to_label(settings.directions), *round_trip]):

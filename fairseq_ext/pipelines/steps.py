@@ -11,13 +11,13 @@ from pathlib import Path
 from fairseq_ext.data.soft_targets.layout import INDEX, MANIFEST, Manifest
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import LENGTH_FLAGS, names_in
-from fairseq_ext.loading.checkpoints import inspect_checkpoint
+from fairseq_ext.loading.checkpoints import Checkpoint
+from fairseq_ext.loading.models import find_model
 from fairseq_ext.pipelines import texts, training_folder
 from fairseq_ext.pipelines.model_flags import FairseqKind, HubKind, ModelKind, RunModel
 from fairseq_ext.pipelines.preparation import binarise
 from fairseq_ext.pipelines.settings import Optimising, Settings, split_flags
 from fairseq_ext.pipelines.stages import Run, Stage
-from fairseq_ext.task_loading import find_checkpoint
 from fairseq_ext.text.layouts import Direction
 
 PLUGIN = "--user-dir=fairseq_ext"
@@ -54,23 +54,23 @@ class Start:
     """A model that the user named, and the stage that imports it, if it needs one."""
 
     model: RunModel
-    checkpoint: str  # exists already, for the checks
+    given: str  # it can be loaded already, for the checks
     stage: Stage | None = None
 
 
 def starting_model(run: Run, name: str, given: str) -> Start:
-    settings, checkpoint = run.settings, find_checkpoint(given)
+    settings, found = run.settings, find_model(given)
     flags = split_flags(settings.model_flags)
     examples = [f"--prompt-examples={os.path.abspath(settings.examples)}"] if settings.examples else []
-    if not inspect_checkpoint(checkpoint).hub:
+    if isinstance(found, Checkpoint):
         if examples:
             raise InputError(f"examples are for prompted hub models, and {given} is a fairseq model")
-        return Start(RunModel(name, Path(given).absolute(), FairseqKind(given, flags, settings.pair)), checkpoint)
-    kind = HubKind(checkpoint)
-    if os.path.isfile(given) or Path(given, "model.pt").is_file():
+        return Start(RunModel(name, Path(found.path).absolute(), FairseqKind(found, flags, settings.pair)), given)
+    kind = HubKind(found.recipe)
+    if found.is_checkpoint:
         if examples or flags:
             raise InputError(f"{given} has its own prompt: give examples and model_flags only with a name or a folder")
-        return Start(RunModel(name, Path(checkpoint).absolute(), kind), checkpoint)
+        return Start(RunModel(name, Path(found.path).absolute(), kind), given)
     shots = [] if settings.shots is None else [f"--prompt-shots={settings.shots}"]
     flags = ["-s", settings.source_lang, "-t", settings.target_lang, *examples, *shots, *flags]
     # A name is pinned by the stage itself, so that a new commit on the hub does not start the run again.
@@ -78,7 +78,7 @@ def starting_model(run: Run, name: str, given: str) -> Start:
     stage = run.stage(f"import.{name}", [*(content or [given]), *flags])
     command = ["fairseq-ext", "import", given, *flags, f"--output={stage.folder / 'model'}"]
     stage.add_job([command], is_done=(stage.folder / "model").exists)
-    return Start(RunModel(name, stage.folder / "model" / "model.pt", kind), checkpoint, stage)
+    return Start(RunModel(name, stage.folder / "model" / "model.pt", kind), given, stage)
 
 
 def names_for(paths: Sequence[str]) -> list[str]:

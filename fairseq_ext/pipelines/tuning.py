@@ -11,6 +11,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.corpus import Corpus, Text
 from fairseq_ext.evaluation.results import Result
 from fairseq_ext.evaluation.scoring import ScoreOptions, score
+from fairseq_ext.text.languages import base_language
 from fairseq_ext.translator import Translator
 
 logger = logging.getLogger(__name__)
@@ -54,10 +55,10 @@ class Tuner:
         self, translator: Translator, sources: Sequence[str], references: Sequence[str], seconds: float
     ) -> None:
         self.translator, self.deadline = translator, time.monotonic() + seconds
-        self.given = translator.task.method
+        self.given = translator.method
         self.plain = replace(self.given.without_contrast(), contrast_when="always", fit_max_len=False)
         self.options = ScoreOptions(
-            source_lang=translator.direction.source, target_lang=translator.direction.target, resamples=0
+            source_lang=translator.languages.source, target_lang=translator.languages.target, resamples=0
         )
         self.trials: list[Trial] = []
         self.finished = True
@@ -87,7 +88,7 @@ class Tuner:
         return Outcome(plain, best if clear else plain, p_value, self.trials, self.finished)
 
     def _ensembles(self, method: MethodOptions) -> Iterator[MethodOptions]:
-        members = range(len(self.translator.task.command.paths))
+        members = range(len(self.translator.options.paths))
         if len(members) > 1:
             yield replace(method, ensemble_mode="logprob" if method.ensemble_mode == "prob" else "prob")
             for own, others in ((3, 1), (0, 1), (1, 0)):  # a member favoured, left out, and alone
@@ -119,7 +120,7 @@ class Tuner:
     def _try(self, method: MethodOptions) -> Trial | None:
         """None if the models cannot do this, if it equals an earlier trial, or if time is up."""
         try:
-            method = self.translator.canonical(method)
+            method = self._canonical(method)
         except InputError:
             return None
         if any(trial.method == method for trial in self.trials):
@@ -130,6 +131,17 @@ class Tuner:
         self.trials.append(self._decode(method))
         logger.info("chrF2 %5.2f  %s", self.trials[-1].chrf, " ".join(method.as_flags()) or "plain")
         return self.trials[-1]
+
+    def _canonical(self, method: MethodOptions) -> MethodOptions:
+        """One spelling for settings that decode alike. Raises if the models cannot be run so."""
+        source, target = map(base_language, self.translator.languages)
+        wrong = source if method.contrast_langs == "src" else method.contrast_langs
+        if not method.language_contrast or wrong == target:
+            method = replace(method, language_contrast=0.0, contrast_langs=MethodOptions.contrast_langs)
+        elif wrong == source:
+            method = replace(method, contrast_langs="src")
+        self.translator.with_method(method)
+        return method
 
     def _use(self, pairs: Sequence[tuple[str, str]]) -> None:
         self.source, self.reference = (Text("validation", side) for side in zip(*pairs, strict=True))

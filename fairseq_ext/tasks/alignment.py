@@ -10,7 +10,7 @@ import torch
 from fairseq import utils
 
 from fairseq_ext.backends.general import GeneralBackend
-from fairseq_ext.decoding.views import Model
+from fairseq_ext.decoding.model import Model
 from fairseq_ext.errors import InputError
 from fairseq_ext.text.layouts import Direction, Tokens
 

@@ -1,11 +1,10 @@
 """`ext_hub`: models from the Hugging Face hub or a folder, encoder-decoder or decoder-only.
 
-`fairseq_ext.loading.hub` is imported only once this task runs, since it needs transformers.
+`loading.hub` is imported only once this task runs, since it needs transformers.
 """
 
 import functools
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Optional
@@ -15,24 +14,23 @@ from fairseq.data import BaseWrapperDataset
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationTask
 
-from fairseq_ext.backends.base import Backend
-from fairseq_ext.decoding.decoder import wrong_languages
-from fairseq_ext.decoding.search import SpecialTokens
+from fairseq_ext.decoding.model import Model
 from fairseq_ext.errors import InputError
-from fairseq_ext.flags import flag
-from fairseq_ext.loading.checkpoints import STATE_KEY, Checkpoint
+from fairseq_ext.flags import flag, flag_name
+from fairseq_ext.loading.checkpoints import STATE_KEY, inspect_checkpoint
+from fairseq_ext.loading.fairseq.stock_tasks import dictionary_file
+from fairseq_ext.loading.models import as_hub_source, find_model
+from fairseq_ext.loading.options import LoadOptions
 from fairseq_ext.models.hub import HubModel
-from fairseq_ext.tasks.base import ExtTask
 from fairseq_ext.tasks.bilingual import ExtTranslationConfig
-from fairseq_ext.text.directions import check_direction
-from fairseq_ext.text.layouts import Direction, Layout, TagLayout, Tokens, read_directions
+from fairseq_ext.tasks.training import ExtTask
+from fairseq_ext.text.layouts import Direction, Layout, TagLayout, read_directions
 from fairseq_ext.text.prompts import Prompt, PromptOptions
 from fairseq_ext.training.pair_dataset import PairDataset, RealPairs
+from fairseq_ext.training.student import Student
 
 if TYPE_CHECKING:
     from fairseq_ext.loading.hub.recipe import Recipe
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -46,13 +44,11 @@ class ExtHubConfig(PromptOptions, ExtTranslationConfig):
 
 @register_task("ext_hub", dataclass=ExtHubConfig)
 class ExtHubTask(ExtTask, TranslationTask):
-    names_directions = True
-
     @classmethod
     def load_dictionary(cls, filename: str) -> Any:
         from fairseq_ext.loading.hub.dictionary import HubDictionary
 
-        return HubDictionary.load(cls.dictionary_file(filename))
+        return HubDictionary.load(dictionary_file(filename))
 
     @classmethod
     def build_dictionary(cls, *args: Any, **kwargs: Any) -> Any:
@@ -61,93 +57,59 @@ class ExtHubTask(ExtTask, TranslationTask):
     def __init__(self, cfg: Any, source: Any, target: Any) -> None:
         from fairseq_ext.loading.hub.dictionary import HubDictionary
 
-        self.tokenizer, self.is_prompted = source.tokenizer, source.tokenizer.is_causal
-        if (
-            self.tokenizer.has_two_sides
-            and Path(cfg.data, f"dict.{cfg.target_lang}.txt").exists()
-            and not target.target
-        ):
+        self.hub_tokenizer = source.tokenizer
+        has_target_file = Path(cfg.data, f"dict.{cfg.target_lang}.txt").exists()
+        if self.hub_tokenizer.has_two_sides and has_target_file and not target.target:
             raise InputError("this model splits translations in its own way: prepare with --tgtdict dict.target.txt")
-        super().__init__(cfg, source, HubDictionary(self.tokenizer.origin, target=True))
+        super().__init__(cfg, source, HubDictionary(self.hub_tokenizer.origin, target=True))
 
-    def check_before_loading(self) -> None:
-        from fairseq_ext.loading.hub.exchange import recipe_of
-        from fairseq_ext.loading.hub.networks import Networks
+    def _open_loader(self, stock_config: Any, options: LoadOptions) -> Any:
+        from fairseq_ext.loading.hub.loader import HubLoader
 
-        self.networks = Networks(self.command.dtype)
-        self._fusers: dict[Any, Any] = {}  # by origin
-        if self.command.paths:
-            if self.cfg.lora_rank:
-                raise InputError("--lora-rank is for training: a checkpoint knows its own adapter")
-            self.recipe = self._with_prompt_flags(recipe_of(self.command.paths[0]))
-        else:
-            self.recipe = self._training_recipe()
-        self.layout = self._layout(self.recipe, self.pair)
-        for direction in (self.pair, *self.taught_directions()):
-            self._layout(self.recipe, direction).frame((), direction)
-        super().check_before_loading()
+        command = self.command
+        if command.paths and self.cfg.lora_rank:
+            raise InputError("--lora-rank is for training: a checkpoint knows its own adapter")
+        found: list[Any] = [(path, inspect_checkpoint(path)) for path in command.paths]
+        found += [(path, find_model(path)) for path in filter(None, [*command.teachers, self.method.amateur_path()])]
+        loader = HubLoader(
+            [(path, as_hub_source(each)) for path, each in found],
+            command.paths,
+            options,
+            adjust=self._with_prompt_flags if command.paths else replace,  # in training they are the student's
+            student=None if command.paths else self._training_recipe(),
+            tokenizer=self.hub_tokenizer,
+        )
+        for dictionary, symbols in zip((self.src_dict, self.tgt_dict), loader.symbols.values(), strict=True):
+            dictionary.shorten(len(symbols))
+        for direction in (self.pair, *self._taught_directions()):
+            loader.layout_for(loader.recipe, direction).frame((), direction)
+        return loader
 
     @property
     def pair(self) -> Direction:
         return Direction(self.cfg.source_lang, self.cfg.target_lang)
 
-    def taught_directions(self) -> Sequence[Direction]:
+    @functools.cached_property
+    def _layout(self) -> Layout:
+        return self.loader.layout_for(self.loader.recipe, self.pair)
+
+    def _taught_directions(self) -> Sequence[Direction]:
         return read_directions(self.cfg.lang_pairs) if self.cfg.lang_pairs else [self.pair]
 
     def data_layout(self) -> TagLayout:
-        eos = (self.tokenizer.eos,)
-        return TagLayout((), eos, eos, self.layout.closing(self.pair))
+        eos = (self.hub_tokenizer.eos,)
+        return TagLayout((), eos, eos, self._layout.closing(self.pair))
 
-    def model_layout(self, model: HubModel, checkpoint: Checkpoint | None) -> Layout:
-        return model.layouts(self.pair)
-
-    def check_contrast_languages(self) -> None:
-        wrong_languages(self.method, self.layout, self.pair)
-
-    def check_checkpoints(self, checkpoints: Sequence[Checkpoint]) -> None:
-        from fairseq_ext.loading.hub.exchange import recipe_in
-
-        for checkpoint in checkpoints:
-            self._check_tokenizer(recipe_in(checkpoint))
-        self._check_tokenizer(self.recipe)
-
-    def check_direction(self, checkpoint: Checkpoint) -> None:
-        from fairseq_ext.loading.hub.exchange import recipe_in
-        from fairseq_ext.loading.hub.families import taught_directions
-        from fairseq_ext.loading.hub.tokenizer import tokenizer_of
-
-        recipe = self._with_prompt_flags(recipe_in(checkpoint))
-        is_as_published = not (recipe.lora or recipe.own_weights)
-        if is_as_published and (taught := taught_directions(tokenizer_of(recipe.origin), recipe.prompt)):
-            check_direction(recipe.origin.name, self.pair, taught)
-
-    def length_ratio(self) -> float:
-        return max(super().length_ratio(), self.tokenizer.length_ratio(self.pair))
-
-    def find_checkpoint(self, path: str) -> str:
-        from fairseq_ext.loading.hub.exchange import as_checkpoint
-
-        return path if Path(path).is_file() or path.endswith(".pt") else as_checkpoint(path)
-
-    def special_tokens(self) -> SpecialTokens:
-        tokenizer = self.tokenizer
-        if not tokenizer.is_causal:
-            return SpecialTokens(tokenizer.pad, tokenizer.unk)
-        ends = tuple(token for token in tokenizer.line_ends if token < len(self.target_dictionary))
-        return SpecialTokens(tokenizer.pad, tokenizer.unk, ends, tokenizer.opening_quotes, tokenizer.speech_openers)
-
-    def filler(self) -> int:
-        return self.tokenizer.encode("?")[-1] if self.tokenizer.unk is None else self.tokenizer.unk
-
-    def continuation(self) -> Callable[[Tokens], Tokens]:
-        return self.layout.as_continuation if self.tokenizer.is_causal else tuple
+    def student(self) -> Student:
+        own = {"directions": self._taught_directions(), "as_continuation": self._layout.as_continuation}
+        return super().student()._replace(is_told_directions=True, **own)  # type: ignore[arg-type]
 
     def load_parallel(self, split: str, *args: Any, **kwargs: Any) -> None:
         if split != self.cfg.train_subset or not self.cfg.lang_pairs or self.command.paths:
             self.datasets[split] = self._dataset(self.pair, split, *args, **kwargs)
         else:
-            parts = [RealPairs(self._dataset(each, split, *args, **kwargs), each) for each in self.taught_directions()]
-            self.datasets[split] = PairDataset(self, parts)
+            parts = [RealPairs(self._dataset(each, split, *args, **kwargs), each) for each in self._taught_directions()]
+            self.datasets[split] = PairDataset(self.student(), parts)
 
     def _dataset(self, direction: Direction, split: str, *args: Any, **kwargs: Any) -> Any:
         own = self.pair
@@ -157,12 +119,12 @@ class ExtHubTask(ExtTask, TranslationTask):
         finally:
             self.cfg.source_lang, self.cfg.target_lang = own
         dataset = self.datasets[split]
-        if self.tokenizer.is_causal and dataset.tgt is not None:
-            dataset.tgt = _Continuations(dataset.tgt, self.layout, self.layout.closing(own))
+        if self.hub_tokenizer.is_causal and dataset.tgt is not None:
+            dataset.tgt = _Continuations(dataset.tgt, self._layout, self._layout.closing(own))
         return dataset
 
     def own_state(self) -> dict[str, Any]:
-        return {"hub": self.recipe.as_state()}
+        return {"hub": self.loader.recipe.as_state()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """fairseq calls this just before it builds the checkpoint's model."""
@@ -175,70 +137,33 @@ class ExtHubTask(ExtTask, TranslationTask):
 
         if getattr(cfg, "_name", None) != "ext_hub":
             raise InputError("--task ext_hub needs --arch ext_hub")
-        recipe = Recipe.from_state(self._loading) if from_checkpoint else self.recipe
+        recipe = Recipe.from_state(self._loading) if from_checkpoint else self.loader.recipe
         if from_checkpoint and self.command.paths:
-            recipe = self._with_prompt_flags(recipe)
-        layouts = functools.cache(functools.partial(self._layout, recipe))
+            recipe = replace(recipe, prompt=self._with_prompt_flags(recipe.prompt))
+        network, layouts = self.loader.networks.build(recipe), functools.partial(self.loader.layout_for, recipe)
         limits = length_limits(tokenizer_of(recipe.origin))
-        return HubModel(self.networks.build(recipe), recipe, layouts, self.pair, self.target_dictionary, limits)
+        return HubModel(network, recipe, layouts, self.pair, self.target_dictionary, limits)
 
-    def backend(self, model: HubModel, name: str) -> Backend:
-        from fairseq_ext.backends.fused import from_hub
-        from fairseq_ext.backends.hub import HubBackend
+    def _adopt(self, module: Any, path: str) -> Model:
+        """A program may pass other models than `--path` names, so each keeps its own prompt."""
+        return replace(super()._adopt(module, path), layout=self.loader.layout_for(module.recipe, self.pair))
 
-        obstacle = from_hub.obstacle(model.network)
-        self.note_backend(name, obstacle)
-        if obstacle:
-            return HubBackend(model.network, model.vocab_size, model.limits)
-        # In training the weights change between validations, so nothing packed may be kept.
-        origin = model.recipe.origin
-        if not (origin in self._fusers and self.command.paths):
-            self._fusers[origin] = from_hub.Fuser(self.packer(shared_weights=self._models_on(origin) > 1))
-        return self._fusers[origin].fuse(model.network, model.vocab_size, model.limits)
-
-    def _models_on(self, origin: Any) -> int:
-        """How many of those that decode use its weights as the hub has them."""
-        from fairseq_ext.loading.hub.exchange import recipe_in
-
-        paths = filter(None, [*self.command.paths, self.amateur_path])
-        recipes = [recipe_in(self.checkpoints[path]) for path in paths]
-        return sum(recipe.origin == origin and not recipe.own_weights for recipe in recipes)
-
-    def check_generation(self, flags: Any) -> None:
-        for name in ("print_alignment", "retain_dropout", "lm_path", "replace_unk"):
+    def _check_generation(self, flags: Any) -> None:
+        for name in ("print_alignment", "replace_unk"):
             if getattr(flags, name, None):
-                raise InputError(f"--{name.replace('_', '-')} is for fairseq's own models, not hub models")
-        super().check_generation(flags)
+                raise InputError(f"{flag_name(name)} is for fairseq's own models, not hub models")
+        super()._check_generation(flags)
 
-    def _layout(self, recipe: "Recipe", direction: Direction) -> Any:
-        from fairseq_ext.loading.hub.families import layout_of
-        from fairseq_ext.loading.hub.tokenizer import tokenizer_of
-
-        return layout_of(tokenizer_of(recipe.origin), recipe.prompt, direction)
-
-    def _with_prompt_flags(self, recipe: "Recipe") -> "Recipe":
-        return replace(recipe, prompt=PromptOptions.applied(self.cfg, recipe.prompt, self.pair))
-
-    def _check_tokenizer(self, recipe: "Recipe") -> None:
-        from fairseq_ext.loading.hub.tokenizer import tokenizer_of
-
-        other = tokenizer_of(recipe.origin)
-        if other is self.tokenizer:
-            return
-        if not self.tokenizer.reads_like(other):
-            raise InputError(f"the tokenizers of {self.tokenizer.origin.name} and {recipe.origin.name} differ")
-        # One size of a family may lack the last control tokens of another, as Gemma 3 1B lacks those for images.
-        for words in (self.source_dictionary, self.target_dictionary):
-            words.shorten(len(other.symbols(target=words.target)))
+    def _with_prompt_flags(self, prompt: Prompt) -> Prompt:
+        return PromptOptions.applied(self.cfg, prompt, self.pair)
 
     def _training_recipe(self) -> "Recipe":
         """The checkpoint that training starts from decides, and without one the data's own model."""
-        from fairseq_ext.loading.hub.exchange import recipe_of
         from fairseq_ext.loading.hub.recipe import Lora, Recipe
+        from fairseq_ext.loading.hub.source import recipe_of
 
         cfg, start = self.cfg, self.command.start
-        recipe = recipe_of(start) if start else Recipe(self.tokenizer.origin, Prompt())
-        self._check_tokenizer(recipe)
+        recipe = recipe_of(start) if start else Recipe(self.hub_tokenizer.origin)
         lora = recipe.lora
         if cfg.lora_rank > 0:
             targets = tuple(cfg.lora_targets.split(",")) if cfg.lora_targets else Lora.targets
@@ -255,7 +180,7 @@ class ExtHubTask(ExtTask, TranslationTask):
             lora = replace(lora, targets=(recipe.lora or lora).targets)
         elif cfg.lora_rank or cfg.lora_alpha or cfg.lora_dropout or cfg.lora_targets:
             raise InputError("the --lora flags need a --lora-rank of 1 or more")
-        return self._with_prompt_flags(replace(recipe, lora=lora, own_weights=lora is None))
+        return replace(recipe, prompt=self._with_prompt_flags(recipe.prompt), lora=lora, own_weights=lora is None)
 
 
 class _Continuations(BaseWrapperDataset):

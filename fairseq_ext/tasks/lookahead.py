@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from fairseq.data.iterators import CountingIterator
 
-Sample = dict[str, Any]
+from fairseq_ext.training.samples import Sample
+
 Output = list[list[dict[str, Any]]]  # each sentence's hypotheses, as fairseq's generator gives them
 
 WINDOW = "fairseq_ext_window"

@@ -2,9 +2,9 @@
 
 import regex
 
-from fairseq_ext.text.codec import Codec
 from fairseq_ext.text.languages import base_language
 from fairseq_ext.text.spans import KINDS
+from fairseq_ext.text.tokenizer import Tokenizer
 
 LEAST_CAPITALS = 4  # "OK" and "USA" are in their normal case
 MOST_SMALL_SHARE = 0.1  # as in "MY iPHONE IS BROKEN"
@@ -23,7 +23,7 @@ def is_in_capitals(text: str) -> bool:
     return capitals >= LEAST_CAPITALS and len(SMALL.findall(text)) <= MOST_SMALL_SHARE * capitals
 
 
-def in_normal_case(text: str, language: str, codec: Codec) -> str:
+def in_normal_case(text: str, language: str, tokenizer: Tokenizer) -> str:
     """A vocabulary has the usual spelling of a word in the fewest tokens: Monday, museum, NASA."""
     first = WORD.search(text)
 
@@ -35,10 +35,10 @@ def in_normal_case(text: str, language: str, codec: Codec) -> str:
         is_suffix = word.start() > 1 and text[word.start() - 1] in "'’" and len(word[0]) <= 2
         if is_suffix:
             return small
-        if not (is_first or is_pronoun) or not codec.can_read(spellings[0]):
+        if not (is_first or is_pronoun) or not tokenizer.can_read(spellings[0]):
             spellings.insert(0, small)
-        readable = [spelling for spelling in spellings if codec.can_read(spelling)] or [word[0]]
-        return min(readable, key=lambda spelling: len(codec.encode(f"a {spelling}")))
+        readable = [spelling for spelling in spellings if tokenizer.can_read(spelling)] or [word[0]]
+        return min(readable, key=lambda spelling: len(tokenizer.encode(f"a {spelling}")))
 
     return WORD.sub(respell, text)
 

@@ -29,6 +29,10 @@ def match_language(code: str, known: Collection[str], *, written: bool = False) 
     return code if code in known else _checked_match(code, tuple(known), written)
 
 
+def match_direction(source: str, target: str, known: Collection[str]) -> tuple[str, str]:
+    return match_language(source, known), match_language(target, known, written=True)
+
+
 def nearest_language(code: str, known: Collection[str]) -> str:
     """As `match_language`, but any script or variety will do."""
     if code in known:

@@ -18,6 +18,10 @@ class Direction(NamedTuple):
     def reversed(self) -> "Direction":
         return Direction(self.target, self.source)
 
+    def filled_from(self, other: "Direction") -> "Direction":
+        """With the other's language on each side that is empty."""
+        return Direction(self.source or other.source, self.target or other.target)
+
 
 def read_directions(text: str) -> list[Direction]:
     pairs = [pair.strip().split("-") for pair in text.split(",")]
@@ -40,10 +44,18 @@ class Layout(Protocol):
     def language(self, code: str) -> str:
         """What this model calls a target language. Raises if it cannot be asked for that language."""
 
+    def as_continuation(self, target: Tokens) -> Tokens:
+        """A bare translation as the model would write it."""
+
 
 def leading_tags(layout: Layout, direction: Direction) -> Tokens:
     """The forced tags that a translation begins with."""
     return layout.frame((), direction).start[1:]
+
+
+def framing_tokens(layout: Layout, direction: Direction) -> set[int]:
+    """The tags and special tokens in a translation that are no part of its text."""
+    return {*leading_tags(layout, direction), *layout.closing(direction)}
 
 
 class Tag(Enum):
@@ -83,6 +95,9 @@ class TagLayout:
                 "and this one is bilingual or has no such tag"
             )
         return match_language(code, self.decoder_tags, written=True)
+
+    def as_continuation(self, target: Tokens) -> Tokens:
+        return target
 
     def bare_source(self, tokens: Tokens, direction: Direction) -> Tokens:
         return strip(tokens, *self._around_source(direction))

@@ -52,11 +52,15 @@ def split_to_fit(whole: Marked, fits: Callable[[str], bool]) -> Iterator[Marked]
     if len(text) < 2 or (len(text) <= LONGEST_PART and fits(text)):
         yield whole
         return
+    for half in whole.cut([middle_of(text)]):
+        yield from split_to_fit(half.stripped(), fits)
+
+
+def middle_of(text: str) -> int:
+    """Where best to halve it."""
     middle, quarter = len(text) // 2, len(text) // 4
     found = (cut.search(text, middle, len(text) - quarter) for cut in CUTS)
-    place = next((match.end() for match in found if match and 0 < match.end() < len(text)), middle)
-    for half in whole.cut([place]):
-        yield from split_to_fit(half.stripped(), fits)
+    return next((match.end() for match in found if match and 0 < match.end() < len(text)), middle)
 
 
 def join_sentences(texts: Sequence[str]) -> str:

@@ -4,8 +4,8 @@ import functools
 
 import regex
 
-from fairseq_ext.text.codec import Codec
 from fairseq_ext.text.spans import ANY_KIND, KINDS, SIGN, UNSPACED, WORD, Marked
+from fairseq_ext.text.tokenizer import Tokenizer
 
 # In a script without spaces, each character counts as a word.
 UNIT = regex.compile(rf"{KINDS}|(?=[{UNSPACED}])\X|[[\p{{L}}\p{{M}}\p{{Nd}}\u200c\u200d]--[{UNSPACED}]]+|\S", regex.V1)
@@ -17,8 +17,8 @@ DISPENSABLE = regex.compile(r"[\p{P}\p{C}]|\p{Sm}(?= ?\d)")
 
 
 class Reader:
-    def __init__(self, codec: Codec) -> None:
-        self.codec = codec
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.tokenizer = tokenizer
         self.can_read = functools.lru_cache(100_000)(self._can_read)
 
     def mark_unreadable(self, sentence: Marked) -> Marked:
@@ -42,5 +42,5 @@ class Reader:
 
     def _can_read(self, text: str) -> bool:
         if FRAGILE.fullmatch(text):
-            return self.codec.decode(self.codec.encode(text), source=True) == text
-        return self.codec.can_read(text) and all(map(self.can_read, FRAGILE.findall(text)))
+            return self.tokenizer.decode(self.tokenizer.encode(text), source=True) == text
+        return self.tokenizer.can_read(text) and all(map(self.can_read, FRAGILE.findall(text)))

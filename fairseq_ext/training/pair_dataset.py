@@ -1,18 +1,15 @@
 """A training set of several parts: stores, and real parallel data of one or more directions."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
-from fairseq import utils
 from fairseq.data import FairseqDataset, data_utils
 
 from fairseq_ext.backends.base import pad_rows
 from fairseq_ext.text.layouts import Direction, Tokens
-
-if TYPE_CHECKING:
-    from fairseq_ext.tasks.base import ExtTask
+from fairseq_ext.training.student import Student
 
 CPU = torch.device("cpu")
 
@@ -47,10 +44,10 @@ class RealPairs:
 class PairDataset(FairseqDataset):
     """The `parts`, then `copies` of a task's own dataset."""
 
-    def __init__(self, task: "ExtTask", parts: Sequence[Pairs], real: Any = None, copies: int = 0) -> None:
+    def __init__(self, student: Student, parts: Sequence[Pairs], real: Any = None, copies: int = 0) -> None:
         self.parts, self.real, self.copies = parts, real, copies
-        self.pad, self.left_pad = task.target_dictionary.pad(), utils.eval_bool(task.cfg.left_pad_source)
-        self.names_directions = task.names_directions
+        self.pad, self.left_pad = cast(int, student.tokenizer.special.pad), student.left_pad
+        self.names_directions = student.is_told_directions
         self.set_epoch(1)
 
     @property

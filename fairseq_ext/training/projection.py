@@ -4,9 +4,8 @@ import logging
 from typing import Any, NamedTuple
 
 import torch
+from fairseq.models import BaseFairseqModel
 from torch import Tensor, nn
-
-from fairseq_ext.models.architectures import unwrapped
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +58,13 @@ class Projection:
         cap = network and getattr(network.config.get_text_config(), "final_logit_softcapping", None)
         length = net_input["prev_output_tokens"].size(1)
         return Unprojected(seen[0][:, -length:], weight, bias, cap), last_logits
+
+
+def unwrapped(model: Any) -> Any:
+    """With several workers, fairseq wraps a model twice."""
+    while not isinstance(model, BaseFairseqModel) and hasattr(model, "module"):
+        model = model.module
+    return model
 
 
 @torch.no_grad()

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from enum import Enum
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,9 +11,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.text.languages import nearest_language
 from fairseq_ext.text.layouts import Direction, Tokens, strip
 from fairseq_ext.training.pair_dataset import Pair
-
-if TYPE_CHECKING:
-    from fairseq_ext.tasks.base import ExtTask
+from fairseq_ext.training.student import Student
 
 # The noise of Lample et al. (2018).
 DROPPED_SHARE = 0.1
@@ -30,18 +27,16 @@ class Reading(Enum):
 
 
 class StoredPairs:
-    def __init__(self, task: "ExtTask", folder: str, reading: Reading) -> None:
-        self.store, self.reading, self.seed = Store(folder), reading, task.command.seed
+    def __init__(self, student: Student, folder: str, reading: Reading) -> None:
+        self.store, self.reading, self.seed = Store(folder), reading, student.seed
         manifest = self.store.manifest
-        sides = zip(reading.value, task.dictionaries.values(), strict=True)
-        self.foreign = np.array(
-            [token for side, words in sides for token in self.store.foreign_tokens(side, words.symbols)]
-        )
-        self.unk = task.target_dictionary.unk()
+        sides = zip(reading.value, student.tokenizer.symbols.values(), strict=True)
+        self.foreign = np.array([token for side in sides for token in self.store.foreign_tokens(*side)])
+        self.unk = student.tokenizer.unwritable
         self.direction = Direction(*(getattr(manifest, f"{side}_lang") for side in reading.value))
-        if known := task.taught_directions():
-            self.direction = self._as_one_of(known, any_language=task.names_directions)
-        self.layout, self.continuation = task.data_layout(), task.continuation()
+        if student.directions:
+            self.direction = self._as_one_of(student.directions, any_language=student.is_told_directions)
+        self.layout, self.continuation = student.layout, student.as_continuation
         framed, self.closing = self.layout.frame((), self.direction), self.layout.closing(self.direction)
         self.store.verify()
         self.numbers = self.store.numbers[self.store.target_lengths > 0]

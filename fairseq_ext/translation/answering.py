@@ -21,7 +21,7 @@ def bare_answers(
     beams = list(map(bare, queries, beams))
     if rows := [row for row, beam in enumerate(beams) if not beam[0].text]:
         label = f"{language}:"
-        prefix = searcher.codec.encode(label, target=True)
+        prefix = searcher.tokenizer.encode(label, target=True)
         least = len(prefix) + 1
         options = replace(searcher.options, min_len=least, max_len_b=searcher.options.max_len_b + least)
         again = searcher.search([queries[row] for row in rows], prefixes=[prefix] * len(rows), options=options)

@@ -29,11 +29,17 @@ class Translation(NamedTuple):
         )
 
 
+class Candidate(NamedTuple):
+    text: str
+    score: float  # what `Translator.score` gives for it
+    flags: tuple[str, ...]
+    risk: float
+
+
 class Tally:
     """Of one run's lines."""
 
-    def __init__(self, target_lang: str) -> None:
-        self.target_lang = target_lang
+    def __init__(self) -> None:
         self.lines = self.translated = self.doubtful = 0
         self.first_doubtful: list[int] = []
         self.flags: Counter[str] = Counter()
@@ -47,12 +53,12 @@ class Tally:
         if line.flags and len(self.first_doubtful) < LISTED_LINES:
             self.first_doubtful.append(self.lines)
 
-    def warn_of_common_faults(self) -> None:
+    def warn_of_common_faults(self, target_lang: str) -> None:
         """Once, as soon as most lines so far have one."""
         warnings = {
             "the model cannot read most of this text, so it is copied: check the source language, and that the "
             "dictionary and the subword model are the checkpoint's own": self.flags["unreadable"],
-            f"most of the output is in another language than {self.target_lang}: the model may not know this "
+            f"most of the output is in another language than {target_lang}: the model may not know this "
             "direction. Try --contrast-when flagged, or another model": self.flags["off-target"] + self.flags["copied"],
         }
         for message, count in warnings.items():

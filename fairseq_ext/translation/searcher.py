@@ -1,18 +1,17 @@
 """Searches for the translations of texts that the model can read, in batches of similar length."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from fairseq_ext.decoding.batch import Batch, Results, Runner
 from fairseq_ext.decoding.beams import Hypothesis
-from fairseq_ext.decoding.decoder import Batch
-from fairseq_ext.decoding.options import MethodOptions, SearchOptions
-from fairseq_ext.decoding.workers import Results, Workers
-from fairseq_ext.text.codec import Codec
+from fairseq_ext.decoding.decoder import Decoder
+from fairseq_ext.decoding.options import MethodOptions
 from fairseq_ext.text.layouts import Direction, Tokens, leading_tags
 from fairseq_ext.text.spans import ANY_KIND
-
-Run = Callable[[Sequence[Batch]], list[Results]]
 
 
 class Query(NamedTuple):
@@ -31,49 +30,52 @@ class Output(NamedTuple):
 
 @dataclass
 class Searcher:
-    workers: Workers
-    run: Run  # with the method's contrast
+    decoder: Decoder
+    scorer: Runner
+    runner: Runner  # for searches, with any repairs
     method: MethodOptions
-    codec: Codec
     hidden: Collection[int]
     direction: Direction
     batch_size: int
     batch_tokens: int
 
     def __post_init__(self) -> None:
-        self._lead = len(leading_tags(self.workers.decoder.layout, self.direction))
+        self.tokenizer, self.options = self.decoder.tokenizer, self.decoder.options
+        self._lead = len(leading_tags(self.decoder.layout, self.direction))
 
-    @property
-    def options(self) -> SearchOptions:
-        return self.workers.decoder.options
-
-    def search(self, queries: Sequence[Query], run: Run | None = None, **settings: Any) -> list[list[Output]]:
+    def search(self, queries: Sequence[Query], runner: Runner | None = None, **settings: Any) -> list[list[Output]]:
         """Each one's outputs, best first. `settings` are a `Batch`'s."""
-        sources = [self.codec.encode(query.text) for query in queries]
-        results = self._in_batches(run or self.run, Batch(self.direction, sources, ids=range(len(sources)), **settings))
+        sources = [self.tokenizer.encode(query.text) for query in queries]
+        batch = Batch(self.direction, sources, ids=range(len(sources)), **settings)
+        results = self._in_batches(runner or self.runner, batch)
         return [
             list(map(self._output, found if query.whole_beam else found[:1]))
             for query, found in zip(queries, results, strict=True)
         ]
 
-    def score(self, texts: Sequence[str], beginnings: Sequence[str]) -> list[float]:
-        """The log-probability, without contrast, that each text's translation begins so."""
-        targets = [self.codec.encode(text, target=True) for text in beginnings]
-        sources = list(map(self.codec.encode, texts))
-        batch = Batch(self.direction, sources, targets, method=self.method.without_contrast())
-        results = zip(self._in_batches(self.workers.run, batch), targets, strict=True)
-        return [float(found.token_scores[self._lead :][: len(target)].sum()) for (found,), target in results]
+    def score_beginnings(self, texts: Sequence[str], beginnings: Sequence[str]) -> list[float]:
+        """The log-probability that each text's translation begins so."""
+        lead, end = self._lead, len(self.decoder.layout.closing(self.direction))
+        return [float(scores[lead:-end].sum()) for scores in self.token_scores(texts, beginnings)]
+
+    def token_scores(self, texts: Sequence[str], translations: Sequence[str]) -> list[np.ndarray]:
+        """The log-probabilities, without contrast, of each translation's tags, tokens and end."""
+        encode, layout = self.tokenizer.encode, self.decoder.layout
+        targets = [layout.as_continuation(encode(text, target=True)) for text in translations]
+        batch = Batch(self.direction, list(map(encode, texts)), targets, method=self.method.without_contrast())
+        return [found.token_scores for (found,) in self._in_batches(self.scorer, batch)]
 
     def _output(self, hypothesis: Hypothesis) -> Output:
         tokens, scores = hypothesis.tokens.tolist(), hypothesis.token_scores[self._lead :].tolist()
-        text = " ".join(ANY_KIND.sub("", self.codec.decode(tokens, self.hidden)).split())
-        unknown = self.workers.decoder.special.unk in tokens
+        text = " ".join(ANY_KIND.sub("", self.tokenizer.decode(tokens, self.hidden)).split())
+        unknown = self.tokenizer.special.unk in tokens
         return Output(text, sum(scores), sum(scores) / len(scores), hypothesis.cut, unknown, hypothesis.repaired)
 
-    def _in_batches(self, run: Run, whole: Batch) -> Results:
+    def _in_batches(self, runner: Runner, whole: Batch) -> Results:
         groups = list(self._groups(whole.sources))
         results: Results = [[] for _ in whole.sources]
-        for group, found in zip(groups, run([whole.select(group) for group in groups]) if groups else (), strict=True):
+        done = runner.run([whole.select(group) for group in groups]) if groups else []
+        for group, found in zip(groups, done, strict=True):
             for index, hypotheses in zip(group, found, strict=True):
                 results[index] = hypotheses
         return results

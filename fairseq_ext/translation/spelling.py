@@ -23,7 +23,7 @@ ALPHABETS = range(0x41, 0x590)  # Latin, Greek, Cyrillic and Armenian
 
 class Speller:
     def __init__(self, searcher: Searcher) -> None:
-        self.searcher, self.unk = searcher, searcher.codec.target.unk_word
+        self.searcher, self.unk = searcher, searcher.tokenizer.symbols["target"][searcher.tokenizer.unwritable]
 
     def respell(self, queries: Sequence[Query], beams: list[list[Output]]) -> list[list[Output]]:
         """In each beam, only a first output that could not be respelt still has an <unk>."""
@@ -32,7 +32,7 @@ class Speller:
         for row, text in filled.items():
             beams[row][0] = beams[row][0]._replace(text=text, unknown=False, repaired=True)
         rows = [row for row, beam in enumerate(beams) if beam[0].unknown]
-        options = replace(self.searcher.options, unk_penalty=math.inf)
+        options = replace(self.searcher.options, unkpen=math.inf)
         searched = self.searcher.search([queries[row] for row in rows], options=options)
         for row, beam in zip(rows, searched, strict=True):
             first = beams[row][0]
@@ -50,9 +50,9 @@ class Speller:
             following = {row: " ".join(own[0].split(" ")[:2]) for row, own in parts.items()}  # two words decide
             beginnings = [scored[row] + letter.lower() + following[row] for row, letter in trials]
             ranked: dict[int, list[tuple[float, str]]] = {row: [] for row in parts}
-            scores = self.searcher.score([texts[row] for row, _ in trials], beginnings)
+            scores = self.searcher.score_beginnings([texts[row] for row, _ in trials], beginnings)
             for (row, letter), beginning, score in zip(trials, beginnings, scores, strict=True):
-                tokens = len(self.searcher.codec.encode(beginning, target=True))
+                tokens = len(self.searcher.tokenizer.encode(beginning, target=True))
                 ranked[row].append((score - TOKEN_COST * tokens, letter))
             for row, letters in ranked.items():
                 letters.sort(reverse=True)
@@ -76,7 +76,7 @@ class Speller:
 
     @functools.cached_property
     def _missing_capitals(self) -> list[str]:
-        can_write = self.searcher.codec.can_write
+        can_write = self.searcher.tokenizer.can_write
         capitals = (letter for letter in map(chr, ALPHABETS) if letter.lower() != letter == letter.lower().upper())
         return [letter for letter in capitals if can_write(letter.lower()) and not can_write(letter)]
 

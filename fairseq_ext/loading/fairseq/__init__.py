@@ -1,1 +1,5 @@
-"""fairseq's own checkpoints. Importing a module of this package imports fairseq."""
+"""fairseq's own checkpoints. Importing this package imports fairseq."""
+
+from fairseq_ext.compat.guest import import_fairseq
+
+import_fairseq()

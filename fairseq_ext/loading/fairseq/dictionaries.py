@@ -54,7 +54,7 @@ def check_dictionaries(
 ) -> None:
     """`dictionaries` and `languages` are keyed by side: source and target."""
     for side, dictionary in dictionaries.items():
-        sizes = {c.path: _words(c, side, dictionary) for c in checkpoints if side in c.words}
+        sizes = {c.path: _vocab_size(c, side, dictionary) for c in checkpoints if side in c.vocab_sizes}
         if len(set(sizes.values())) > 1:
             listed = ", ".join(f"{path} has {size:,} words" for path, size in sizes.items())
             raise InputError(f"the models' {side} dictionaries differ: {listed}")
@@ -72,15 +72,15 @@ def check_dictionaries(
                     "as the one given, but with other words or in another order"
                 )
         if len(checkpoints) > 1:
-            _compare_recorded(checkpoints, side, languages[side])
+            _compare_saved(checkpoints, side, languages[side])
         for checkpoint in checkpoints:
             if side not in checkpoint.fingerprints:
                 _compare_with_own(checkpoint, side, dictionary)
 
 
-def _words(checkpoint: Checkpoint, side: str, dictionary: Dictionary) -> int:
+def _vocab_size(checkpoint: Checkpoint, side: str, dictionary: Dictionary) -> int:
     # fairseq drops the last row of a BART model, its <mask>, if the dictionary has no such word.
-    size = checkpoint.words[side]
+    size = checkpoint.vocab_sizes[side]
     spare_mask = "bart" in checkpoint.architecture and "<mask>" not in dictionary and size == len(dictionary) + 1
     return size - spare_mask
 
@@ -90,7 +90,7 @@ def _compare_with_own(checkpoint: Checkpoint, side: str, given: Any) -> None:
     language = getattr(checkpoint.pair, side, None)
     names = [f"dict.{language}.txt" if language else given.file.name, "dict.txt"]
     beside = next(filter(Path.is_file, map(Path(checkpoint.path).with_name, names)), None)
-    recorded = _recorded_file(checkpoint, side, language or given.file.stem.removeprefix("dict."))
+    recorded = _saved_file(checkpoint, side, language or given.file.stem.removeprefix("dict."))
     files = list(filter(None, [beside, recorded]))
     if not given.file.is_file() or any(filecmp.cmp(file, given.file, shallow=False) for file in files):
         return
@@ -112,9 +112,9 @@ def _symbols_in(file: Path) -> list[str]:
         return []
 
 
-def _compare_recorded(checkpoints: Sequence[Checkpoint], side: str, language: str) -> None:
+def _compare_saved(checkpoints: Sequence[Checkpoint], side: str, language: str) -> None:
     """A stock checkpoint records only where its dictionary was. Compare those that are still there."""
-    files = {c.path: file for c in checkpoints if (file := _recorded_file(c, side, language))}
+    files = {c.path: file for c in checkpoints if (file := _saved_file(c, side, language))}
     symbols = {file: _symbols_in(file) for file in set(files.values())}
     for (path, file), (other_path, other_file) in itertools.pairwise(files.items()):
         if symbols[file] != symbols[other_file] and len(symbols[file]) == len(symbols[other_file]):
@@ -124,7 +124,7 @@ def _compare_recorded(checkpoints: Sequence[Checkpoint], side: str, language: st
             )
 
 
-def _recorded_file(checkpoint: Checkpoint, side: str, language: str) -> Path | None:
+def _saved_file(checkpoint: Checkpoint, side: str, language: str) -> Path | None:
     flags = checkpoint.flags
     named = flags.get("fixed_dictionary") or flags.get(f"{side}_dict")
     data = flags.get("data")

@@ -1,6 +1,5 @@
 """Rebuilds the flags that a checkpoint was trained with, on a machine where its paths may be dead."""
 
-import argparse
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ from fairseq import utils
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import flag_name
 from fairseq_ext.loading.checkpoints import Checkpoint
-from fairseq_ext.text.directions import check_direction
+from fairseq_ext.loading.options import FileOptions
 from fairseq_ext.text.languages import match_language
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.lines import read_lines
@@ -28,17 +27,11 @@ COPIED = {
 }
 FILES = ("fixed_dictionary", "source_dict", "target_dict", "lang_dict")
 SENTENCEPIECE_FILES, BPE_FILES = ("*spm*.model", "sentence*.model"), ("bpecodes", "*code", "*codes")
-# The flags that a user may give over the recorded ones, and that decide which others are needed.
 OVERRIDES = (*FILES, "langs", "lang_pairs", "task", "tokenizer", "bpe", "sentencepiece_model", "bpe_codes")
 
 
-def recorded_flags(checkpoint: Checkpoint, given: argparse.Namespace) -> list[str]:
-    """The data folder, then flags for fairseq's parser. `given` has `OVERRIDES`, `data` and the languages."""
-    folder, values = recorded_values(checkpoint, given)
-    return [str(folder), *as_words(checkpoint, values)]
-
-
-def recorded_values(checkpoint: Checkpoint, given: argparse.Namespace) -> tuple[Path, dict[str, Any]]:
+def saved_values(checkpoint: Checkpoint, given: FileOptions, asked: Direction) -> tuple[Path, dict[str, Any]]:
+    """The data folder, and the task's flags by name. A side of `asked` may be empty."""
     task = (given.task or checkpoint.task).removeprefix("ext_")
     if task not in COPIED:
         raise InputError(f"{checkpoint.path} was trained with --task {task}: give --task as one of {', '.join(COPIED)}")
@@ -49,11 +42,11 @@ def recorded_values(checkpoint: Checkpoint, given: argparse.Namespace) -> tuple[
         values.update({name: _alive(checkpoint.flags.get(name), places) for name in FILES})
         if given.langs or given.lang_dict:
             values.update(langs=None, lang_dict=None)
-    values.update({name: getattr(given, name) for name in OVERRIDES if getattr(given, name)})
+    values.update({name: value for name in OVERRIDES if (value := getattr(given, name))})
     if task == MULTILINGUAL:
         _check_language_list(checkpoint, values, folder)
     values.update(task=f"ext_{task}")
-    values.update(_languages(task, checkpoint, values, given))
+    values.update(_languages(task, checkpoint, values, asked))
     dictionary = values.get("fixed_dictionary") or values.get("source_dict")
     dictionary = dictionary or _find([f"dict.{values['source_lang']}.txt", "dict.txt"], [folder])
     values.update(_text_stages(checkpoint, given, places, dictionary))
@@ -73,7 +66,7 @@ def as_words(checkpoint: Checkpoint, values: Mapping[str, Any]) -> list[str]:
     return words
 
 
-def _data_folder(checkpoint: Checkpoint, given: argparse.Namespace) -> Path:
+def _data_folder(checkpoint: Checkpoint, given: FileOptions) -> Path:
     if given.data:
         if not os.path.isdir(given.data):
             raise InputError(f"--data {given.data} is not a folder")
@@ -110,24 +103,20 @@ def known_languages(values: Mapping[str, Any]) -> list[str]:
     return _as_list(known or [])
 
 
-def _languages(task: str, checkpoint: Checkpoint, values: dict[str, Any], given: argparse.Namespace) -> dict[str, str]:
+def _languages(task: str, checkpoint: Checkpoint, values: dict[str, Any], asked: Direction) -> dict[str, str]:
     known = known_languages(values)
     languages = {}
-    for side in ("source_lang", "target_lang"):
+    for side, given in zip(("source_lang", "target_lang"), asked, strict=True):
         own = None if task == MULTILINGUAL else checkpoint.flags.get(side)
-        code = getattr(given, side) or own
+        code = given or own
         if not code:
             raise InputError(f"the model is multilingual: give {flag_name(side)}")
         languages[side] = match_language(code, known, written=side == "target_lang") if known else own or code
-    if not known and not given.any_direction:
-        own_pair = Direction(*languages.values())
-        asked = Direction(given.source_lang or own_pair.source, given.target_lang or own_pair.target)
-        check_direction(checkpoint.path, asked, [own_pair])
     return languages
 
 
 def _text_stages(
-    checkpoint: Checkpoint, given: argparse.Namespace, places: list[Path], dictionary: str | None
+    checkpoint: Checkpoint, given: FileOptions, places: list[Path], dictionary: str | None
 ) -> dict[str, Any]:
     """The tokenizer and the subword model: given, recorded, or found beside the dictionary."""
     words = {line.rpartition(" ")[0] for line in read_lines(dictionary)} if dictionary else set()

@@ -10,7 +10,6 @@ from fairseq.data import Dictionary
 from fairseq_ext.errors import InputError
 from fairseq_ext.loading.hub.origin import Origin
 from fairseq_ext.loading.hub.tokenizer import tokenizer_of
-from fairseq_ext.text.lines import clean_line
 
 FORMAT, VERSION = "fairseq-ext hub dictionary", 1
 
@@ -54,15 +53,14 @@ class HubDictionary(Dictionary):
         Path(path).write_text(json.dumps(saved, indent=2) + "\n", "utf-8")
 
     def encode_line(self, line: str, *_: Any, append_eos: bool = True, **__: Any) -> torch.Tensor:
-        tokens = self.tokenizer.encode(clean_line(line.removeprefix("\ufeff")), target=self.target)
-        return torch.tensor([*tokens, *[self.eos_index] * append_eos], dtype=torch.int)
+        tokens = self.tokenizer.encode_line(line, target=self.target)
+        return torch.tensor([*tokens, self.eos_index] if append_eos else tokens, dtype=torch.int)
 
     def string(
         self, tokens: Any, bpe_symbol: Any = None, escape_unk: bool = False, *_: Any, unk_string: Any = None, **__: Any
     ) -> str:
         numbers = [token for token in torch.as_tensor(tokens).tolist() if token != self.pad_index]
-        # What a stop token holds after its line break is not part of the translation.
-        text = self.tokenizer.decode(numbers, target=self.target).strip().partition("\n")[0].strip()
+        text = self.tokenizer.decode_line(numbers, target=self.target)
         return (
             text.replace(self.unk_word, unk_string or self.unk_string(escape_unk))
             if self.unk_index in numbers

@@ -16,6 +16,14 @@ from fairseq_ext.loading.hub.tokenizer import loading, tokenizer_of
 NO_HUB_KERNELS = {"USE_HUB_KERNELS": "NO"}
 
 
+class Network(torch.nn.Module):
+    """A transformers model with its recipe. Its tensors have the names that they have in a checkpoint."""
+
+    def __init__(self, network: Any, recipe: Recipe) -> None:
+        super().__init__()
+        self.network, self.recipe = network, recipe
+
+
 class Networks:
     def __init__(self, dtype: torch.dtype = torch.float32) -> None:
         self.dtype = dtype

@@ -49,6 +49,9 @@ class InstructionLayout(_Worded):
     def closing(self, direction: Direction) -> Tokens:
         return (self.tokenizer.eos,)
 
+    def as_continuation(self, target: Tokens) -> Tokens:
+        return target
+
     def _encode_template(self, direction: Direction) -> tuple[Tokens, Tokens]:
         with contextlib.suppress(InputError):  # a student may learn another
             direction = Direction(*(nearest_language(code, self.languages) for code in direction))
@@ -95,7 +98,6 @@ class CausalLayout(_Worded):
         return (self._end,)
 
     def as_continuation(self, target: Tokens) -> Tokens:
-        """A bare translation as the model would write it after the prompt."""
         if not (self.space and target):
             return target
         context = self.tokenizer.encode(":")

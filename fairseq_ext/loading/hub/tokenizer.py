@@ -13,6 +13,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.loading.hub.origin import Origin
 from fairseq_ext.text.languages import names_of_languages
 from fairseq_ext.text.layouts import Direction, Tokens
+from fairseq_ext.text.lines import clean_line
 from fairseq_ext.text.vocabularies import differing_controls, fingerprint
 
 PROBE = "Two tokenizers agree on THIS: naïve façades, 1234.5 km, Привет, 你好."
@@ -95,6 +96,14 @@ class HubTokenizer:
         # Some vocabularies reach their control tokens from plain text too.
         return tuple(part for token in found["input_ids"] for part in self._as_text(token))
 
+    def encode_line(self, line: str, *, target: bool = False) -> Tokens:
+        return self.encode(clean_line(line.removeprefix("\ufeff")), target=target)
+
+    def decode_line(self, tokens: Iterable[int], *, target: bool) -> str:
+        """What a stop token holds after its line break is not part of the translation."""
+        text = self.decode([token for token in tokens if token != self.pad], target=target)
+        return text.strip().partition("\n")[0].strip()
+
     def encode_trusted(self, text: str) -> Tokens:
         """Tokens of a template, whose control tokens are meant."""
         return tuple(self.inner(text, add_special_tokens=False, verbose=False)["input_ids"])
@@ -129,8 +138,12 @@ class HubTokenizer:
         """The tokens with which any language's direct speech may begin, if only with a mark's first byte."""
         return self._beginning_like([self.encode(mark)[0] for mark in QUOTES + OTHER_SPEECH_MARKS])
 
+    @functools.cached_property
+    def _unmarked_symbols(self) -> list[str]:
+        return [symbol.lstrip("▁Ġ") for symbol in self.symbols()]
+
     def _beginning_like(self, tokens: Sequence[int]) -> frozenset[int]:
-        symbols = [symbol.lstrip("▁Ġ") for symbol in self.symbols()]
+        symbols = self._unmarked_symbols
         beginnings = tuple(filter(None, (symbols[token] for token in tokens)))
         return frozenset(token for token, symbol in enumerate(symbols) if symbol.startswith(beginnings))
 
@@ -165,7 +178,7 @@ def tokenizer_of(origin: Origin) -> HubTokenizer:
 @contextmanager
 def loading(origin: Origin) -> Iterator[None]:
     """Turns what transformers raises about a model's files into one message, and keeps its notes quiet."""
-    verbosity = transformers.logging.get_verbosity()
+    verbosity, shows_progress = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -178,6 +191,8 @@ def loading(origin: Origin) -> Iterator[None]:
         raise InputError(f"cannot load {origin.name}: {str(error).strip().splitlines()[0]}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
+        if shows_progress:
+            transformers.logging.enable_progress_bar()
 
 
 def _reversed(fsmt: Any) -> Any:

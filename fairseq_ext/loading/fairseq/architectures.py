@@ -1,8 +1,8 @@
-"""Finds the fairseq model behind an architecture's name, or inside a trainer's wrappers."""
+"""Finds the fairseq model behind an architecture's name."""
 
 from typing import Any
 
-from fairseq.models import ARCH_MODEL_REGISTRY, MODEL_REGISTRY, BaseFairseqModel
+from fairseq.models import ARCH_MODEL_REGISTRY, MODEL_REGISTRY
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.loading.checkpoints import Checkpoint
@@ -24,10 +24,3 @@ def check_architecture(checkpoint: Checkpoint) -> None:
 def use_stock_architecture(config: Any) -> None:
     if getattr(config, "arch", None) in TRANSFORMER_SIZES and config.arch not in ARCH_MODEL_REGISTRY:
         config.arch = config._name = "transformer"
-
-
-def unwrapped(model: Any) -> Any:
-    """With several workers, fairseq wraps a model twice."""
-    while not isinstance(model, BaseFairseqModel) and hasattr(model, "module"):
-        model = model.module
-    return model

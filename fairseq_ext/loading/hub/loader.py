@@ -1,0 +1,115 @@
+"""Loads hub models, without fairseq."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from fairseq_ext.backends.base import Backend
+from fairseq_ext.backends.fused import from_hub
+from fairseq_ext.backends.hub import HubBackend
+from fairseq_ext.decoding.options import SearchOptions
+from fairseq_ext.errors import InputError
+from fairseq_ext.flags import flag_name
+from fairseq_ext.loading.hub.families import layout_of, length_limits, taught_directions
+from fairseq_ext.loading.hub.lines import LineTokenizer
+from fairseq_ext.loading.hub.networks import Network, Networks
+from fairseq_ext.loading.hub.origin import Origin
+from fairseq_ext.loading.hub.recipe import Recipe
+from fairseq_ext.loading.hub.source import HubSource
+from fairseq_ext.loading.hub.tokenizer import HubTokenizer, tokenizer_of
+from fairseq_ext.loading.loader import Loader
+from fairseq_ext.loading.options import LoadOptions
+from fairseq_ext.text.directions import check_direction
+from fairseq_ext.text.layouts import Direction, Layout
+from fairseq_ext.text.prompts import Prompt
+
+
+class HubLoader(Loader):
+    def __init__(
+        self,
+        sources: Sequence[tuple[str, HubSource]],
+        members: Sequence[str],
+        options: LoadOptions,
+        *,
+        adjust: Callable[[Prompt], Prompt] = replace,
+        student: Recipe | None = None,
+        tokenizer: HubTokenizer | None = None,
+    ) -> None:
+        """`sources` has each model that will be read, by its path, and `adjust` applies the prompt flags to them.
+
+        In training, `student` is the model that has no path, and `tokenizer` that of the data.
+        """
+        super().__init__(members, options)
+        self.sources = dict(sources)
+        self._sharing = Counter(x.recipe.origin for _, x in sources if not x.recipe.own_weights)
+        self.recipes = {path: replace(x.recipe, prompt=adjust(x.recipe.prompt)) for path, x in self.sources.items()}
+        self.recipe = student or self.recipes[members[0]]
+        self.hub_tokenizer = tokenizer or tokenizer_of(self.recipe.origin)
+        self.symbols = _shared_symbols(self.hub_tokenizer, [self.recipe, *self.recipes.values()])
+        self.networks = Networks(options.dtype)
+        self.layout_for = functools.cache(_layout)
+        self._tokenizers = functools.cache(functools.partial(LineTokenizer, self.hub_tokenizer, self.symbols))
+        self._fusers: dict[Origin, from_hub.Fuser] = {}
+
+    def tokenizer(self, direction: Direction | None) -> LineTokenizer:
+        return self._tokenizers(direction)
+
+    def layout(self, path: str, direction: Direction | None) -> Layout:
+        return self.layout_for(self.recipes.get(path, self.recipe), direction)
+
+    def spell(self, asked: Direction) -> Direction:
+        if not all(asked):
+            raise InputError("give --source-lang and --target-lang")
+        for path in self.members:
+            self.layout(path, asked).frame((), asked)
+            recipe = self.recipes[path]
+            is_as_published = not (recipe.lora or recipe.own_weights or self.options.any_direction)
+            if is_as_published and (taught := taught_directions(tokenizer_of(recipe.origin), recipe.prompt)):
+                check_direction(recipe.origin.name, asked, taught)
+        return asked
+
+    def check_search(self, search: SearchOptions) -> None:
+        for name in ("retain_dropout", "lm_path"):
+            if getattr(search, name):
+                raise InputError(f"{flag_name(name)} is for fairseq's own models, not hub models")
+        super().check_search(search)
+
+    def read(self, path: str, search: SearchOptions | None = None) -> torch.nn.Module:
+        recipe = self.recipes[path]
+        module = Network(self.networks.build(recipe), recipe)
+        recipe.restore(module, self.sources[path].tensors())
+        return module.eval()
+
+    def backend(self, module: Any, name: str) -> Backend:
+        origin, network = module.recipe.origin, module.network
+        sizes = len(self.symbols["target"]), length_limits(tokenizer_of(origin))
+        obstacle = from_hub.obstacle(network)
+        self._note_backend(name, obstacle)
+        if obstacle:
+            return HubBackend(network, *sizes)
+        # In training the weights change between validations, so nothing packed may be kept.
+        if not (origin in self._fusers and self.members):
+            self._fusers[origin] = from_hub.Fuser(self._packer(shared_weights=self._sharing[origin] > 1))
+        return self._fusers[origin].fuse(network, *sizes)
+
+    def fingerprint(self, path: str) -> Callable[..., str]:
+        return lambda **keywords: self.sources[path].fingerprint(**keywords)
+
+
+def _layout(recipe: Recipe, direction: Direction) -> Layout:
+    return layout_of(tokenizer_of(recipe.origin), recipe.prompt, direction)
+
+
+def _shared_symbols(tokenizer: HubTokenizer, recipes: Sequence[Recipe]) -> dict[str, list[str]]:
+    """One size of a family may lack the last control tokens of another, as Gemma 3 1B lacks those for images."""
+    symbols = {side: tokenizer.symbols(target=side == "target") for side in ("source", "target")}
+    for other in {tokenizer_of(recipe.origin) for recipe in recipes} - {tokenizer}:
+        if not tokenizer.reads_like(other):
+            raise InputError(f"the tokenizers of {tokenizer.origin.name} and {other.origin.name} differ")
+        for side, own in symbols.items():
+            del own[len(other.symbols(target=side == "target")) :]
+    return symbols

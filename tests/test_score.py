@@ -93,6 +93,14 @@ def test_detectors_need_no_reference(scored):
     assert result["off_target"] == [2, 3] and "chrf" not in result and "bleu" not in result
 
 
+def test_each_line_has_a_risk_and_flags(scored, printed):
+    bad, good = scored("--src src --hyp bad ref -s de -t fr")
+    assert bad["flags"] == [[], ["off-target"], ["copied"], ["oscillating"], ["empty"]] and good["flags"] == [[]] * 5
+    assert max(bad["risk"][0], *good["risk"]) < 0.5 <= min(bad["risk"][1:]) and "similarity" not in bad
+    assert scored(FILES)[0]["risk"] == bad["risk"]
+    assert ["empty", "1", "(20.0%)"] in map(str.split, printed(FILES).splitlines())
+
+
 def test_an_unknown_language_is_reported_as_unknown(scored, printed):
     (result,) = scored(f"{FILES} -t ast")
     assert (result["target_known"], result["off_target"]) == (False, [])

@@ -37,7 +37,15 @@ def compare_spans(source: str, output: str) -> Fidelity:
     marked = mark_spans(source)
     if not marked.spans:
         return Fidelity()
-    kinds = {span: kind for span, kind in zip(marked.spans, ANY_KIND.findall(marked.text), strict=False) if span.strip()}
-    lost = tuple(span for span in kinds if span not in output)
+    kinds = {
+        span: kind for span, kind in zip(marked.spans, ANY_KIND.findall(marked.text), strict=False) if span.strip()
+    }
+    lost = tuple(span for span, kind in kinds.items() if not _is_kept(span, kind, output))
     is_changed = any(kinds[span] in VERBATIM_KINDS and not _MAY_BE_RESPELT.fullmatch(span) for span in lost)
     return Fidelity(len(kinds), lost, (), is_changed)
+
+
+def _is_kept(span: str, kind: str, output: str) -> bool:
+    if kind == HANDLE:  # @anna is not @ann
+        return bool(re.search(rf"{re.escape(span)}(?![A-Za-z\d_])", output))
+    return span in output

@@ -79,6 +79,7 @@ class Judge:
     def __init__(self, source_lang: str, target_lang: str, encoder: Encoder | None = None) -> None:
         self.languages = source_lang, target_lang
         self.detector = OffTargetDetector(source_lang, target_lang)
+        self._source_detector = OffTargetDetector(target_lang, source_lang)
         self.encoder = encoder
         if encoder and (unknown := [code for code in self.languages if not encoder.knows(code)]):
             logger.warning("the similarity model %s does not know %s, so it is not used", encoder.name, unknown[0])
@@ -124,7 +125,7 @@ class Judge:
         is_copy = output.casefold().split() == source.casefold().split()
         faults = {
             "empty": not output.strip(),
-            "copied": is_copy and _needs_translating(source),
+            "copied": is_copy and self._needs_translating(source),
             "oscillating": repeats_itself(source, output),
             "off-target": off_target and not is_copy,
         }
@@ -141,6 +142,15 @@ class Judge:
         doubt = _doubt(repetition(source, output), deviation, fidelity, similarity)
         return Verdict(flags, doubt, similarity, fidelity, off_target)
 
+    def _needs_translating(self, source: str) -> bool:
+        """Whether it is more than a name, a title, an interjection or a few words quoted in another language."""
+        text = without_spans(source)
+        words = len(text.split())
+        if words > LONGEST_NAME:
+            return True
+        least = 1 if words > 1 and _SENTENCE_END.search(text) else COPIED_WORDS
+        return len(_SMALL_WORD.findall(text)) >= least and self._source_detector.classify(text) != "other"
+
 
 def load_judge(source_lang: str, target_lang: str, similarity_model: str | None = None) -> Judge:
     """Ready for a command's work, with the encoder of this name if one is given."""
@@ -153,14 +163,6 @@ def load_judge(source_lang: str, target_lang: str, similarity_model: str | None 
 def in_order(flags: Iterable[str]) -> tuple[str, ...]:
     """Each once, and the worst first."""
     return tuple(sorted(set(flags), key=list(RISKS).index))
-
-
-def _needs_translating(source: str) -> bool:
-    """Whether it is more than a name, a title or an interjection."""
-    text = without_spans(source)
-    words = len(text.split())
-    least = 1 if words > 1 and _SENTENCE_END.search(text) else COPIED_WORDS
-    return len(_SMALL_WORD.findall(text)) >= least or words > LONGEST_NAME
 
 
 def _doubt(repeated: float, deviation: float, fidelity: Fidelity, similarity: float | None) -> float:

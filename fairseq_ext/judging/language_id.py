@@ -52,7 +52,9 @@ class OffTargetDetector:
         if kind and source:
             nameless = _CAPITALISED.sub(lambda word: "" if word[0] in source else word[0], hypothesis)
             # Mostly small words, as in a copied sentence, need no second look.
-            if len(nameless) < NAMELESS_SHARE * len(hypothesis) and not self._kind(nameless):
+            if len(nameless) < NAMELESS_SHARE * len(hypothesis) and (
+                len(nameless.split()) < 2 or not self._kind(nameless)
+            ):
                 return None
         return kind
 

@@ -35,6 +35,7 @@ _WORD_BEFORE = regex.compile(r"(?r)(?P<word>\p{Lu}\p{L}{2,})(?: \p{Ll}{2,3})?[ -
 _WORD_AFTER = regex.compile(r"[ -](?:\p{Ll}{2,3} )?(?P<word>\p{Lu}\p{L}{2,})")
 _SENTENCE_START = regex.compile(r"(?r)(?:^|[.!?:…])\W*")
 _WORD = regex.compile(r"\p{L}+")
+_SAME_SOUND = str.maketrans("cqyjwz", "kkiivs")  # languages respell a name by their own rules
 _MARK = regex.compile(r"\p{M}+")
 
 
@@ -52,7 +53,9 @@ def compare_names(source: str, output: str, source_lang: str, target_lang: str) 
     names = _names(source, *lexicons)
     lost = _missing(names[:MOST_NAMES], output)
     invented = _missing(_names(output, *lexicons[::-1])[:MOST_NAMES], source)
-    is_changed = len(lost) >= max(MANY_LOST, MOST_LOST * len(names)) or any(
+    # "Science" and "Office" pass for names in English, and go when a long name is translated.
+    surely_lost = sum(_lead(name, *lexicons) < NAME_LEAD for name in lost)
+    is_changed = surely_lost >= max(MANY_LOST, MOST_LOST * len(names)) or any(
         _replaces(new, old, source, output, lexicons) for old in lost for new in invented
     )
     return Fidelity(len(names), lost, invented, is_changed)
@@ -71,6 +74,8 @@ def _replaces(new: str, old: str, source: str, output: str, lexicons: tuple[_Lex
     beside_new = _beside(output, new_at, new)
     if any(_has_a_form(word, beside_new) for word in _beside(source, old_at, old)):
         return True  # a part of a longer name, as in "Suffolk University"
+    if any(each.floor > RAREST for each in lexicons):  # with a short list, every rare word would pass for a name
+        return False
     is_first = _SENTENCE_START.match(source, 0, old_at) or _SENTENCE_START.match(output, 0, new_at)
     return not is_first and _is_surely_a_name(old, *lexicons) and _is_surely_a_name(new, *lexicons[::-1])
 
@@ -122,7 +127,7 @@ def _has_a_form(name: str, words: Sequence[str]) -> bool:
     for word in words:
         other = word.casefold()
         if name.isupper() or word.isupper():  # "ACM" is no form of "Acme"
-            if other.removesuffix("s") == folded.removesuffix("s") or (name.isupper() and other.startswith(folded)):
+            if other.removesuffix("s") == folded.removesuffix("s") or (name.isupper() and word.startswith(name)):
                 return True
         elif folded in other or _are_alike(folded, other):
             return True
@@ -130,6 +135,7 @@ def _has_a_form(name: str, words: Sequence[str]) -> bool:
 
 
 def _are_alike(name: str, word: str) -> bool:
+    name, word = name.translate(_SAME_SOUND), word.translate(_SAME_SOUND)
     if len(word) < LEAST_LETTERS or (name[0] != word[0] and name[1:3] != word[1:3]):
         return False
     stem = max(min(len(name), len(word)) - 2, 4)

@@ -47,13 +47,14 @@ _DIGIT = re.compile(r"\d")
 _NUMBER = re.compile(r"[1-9]\d{0,2}(?:[ \u00a0\u2009\u202f'’]\d{3})+(?!\d)(?:[.,]\d+)?|\d+(?:[.,:٫٬]\d+)*")
 _GROUP = re.compile(r"\d+")
 _THOUSANDS = re.compile(r"\D(?=\d{3}(?!\d))|,(?=(?:\d\d,)+\d{3})")
+_IN_PARTS = re.compile(r"(?!0\.)[0-3]?\d\.(?:\d\d(?!\d)|\d\.)|\d+\s\d")  # as "7.55 am", "am 3.5." and "24 100"
 _NOT_A_LETTER = regex.compile(r"[^\p{L}]+")
 
 
 class Number(NamedTuple):
     written: str
-    groups: tuple[str, ...]  # of digits, without their leading zeros
-    digits: str  # all of them
+    parts: tuple[str, ...]  # without leading zeros: its one group of digits, or those of what may be a date or a time
+    digits: str  # all of them, without leading zeros
     value: float  # NaN for a date, a time or a version
     end: int  # in its text
 
@@ -90,13 +91,15 @@ def _numbers(text: str) -> list[Number]:
 
 
 def _number(match: re.Match[str]) -> Number:
-    groups = _GROUP.findall(match[0])
-    whole, *decimals = _GROUP.findall(_THOUSANDS.sub("", match[0])) if groups[0] != "0" else groups
-    is_amount = len(decimals) < 2 and ":" not in match[0] and len(whole) <= LONGEST_NUMBER
+    written = match[0]
+    groups = _GROUP.findall(written)
+    digits = "".join(groups).lstrip("0")
+    whole, *decimals = _GROUP.findall(_THOUSANDS.sub("", written)) if groups[0] != "0" else groups
+    is_amount = len(decimals) < 2 and ":" not in written and len(whole) <= LONGEST_NUMBER
     value = float(".".join([whole, *decimals])) if is_amount else math.nan
-    return Number(
-        match[0], tuple(x.lstrip("0") or "0" for x in groups), "".join(groups).lstrip("0"), value, match.end()
-    )
+    has_parts = len(groups) == 1 or not is_amount or _IN_PARTS.match(match.string, match.start())
+    parts = tuple(group.lstrip("0") or "0" for group in groups) if has_parts else ()
+    return Number(written, parts, digits, value, match.end())
 
 
 def _missing(side: _Side, other: _Side) -> list[Number]:
@@ -132,8 +135,10 @@ def _is_same_amount(one: Number, other: Number, in_thousands: bool) -> bool:
 
 def _parts(number: Number, has_time: bool) -> Iterator[str]:
     """What a number may become in a date or a time: "5 pm" is "17:00", and "2018-19" is "2018/2019"."""
-    yield from number.groups
-    first = number.groups[0]
+    yield from number.parts
+    if not number.parts:
+        return
+    first = number.parts[0]
     if len(first) == 4:
         yield first[2:].lstrip("0") or "0"
         if first.endswith("00"):  # "the 1900s" are the 20th century
@@ -148,8 +153,9 @@ def _parts(number: Number, has_time: bool) -> Iterator[str]:
 
 def _has_every_part(number: Number, parts: set[str]) -> bool:
     """But for ":00", and for a month, which may have a name."""
-    missing = [group for group in number.groups if group not in parts and group != "0"]
-    return not missing or (len(number.groups) == 3 and len(missing) == 1 and missing[0] in MONTHS)
+    missing = [part for part in number.parts if part not in parts and part != "0"]
+    has_month = len(number.parts) == 3 and number.parts[1] in MONTHS
+    return bool(number.parts) and (not missing or (has_month and missing == [number.parts[1]]))
 
 
 def _is_converted(number: Number, side: _Side, other: _Side) -> bool:
@@ -188,6 +194,8 @@ def _must_be_in_digits(number: Number, other: _Side) -> bool:
     """Whether the other text should have it, even if no other number stands in its place."""
     if number.digits.rstrip("0") == "1" or _ANY_UNIT.search(other.text):
         return False  # "100%" may be "fully", and "1.6 km" "a mile"
+    if number.written.endswith((":00", ":15", ":30", ":45")):  # "half past nine"
+        return False
     if not (2 * number.value).is_integer():  # a half has words too
         return True
     return number.value >= (LEAST_NUMBER if _speller(other.language) else LEAST_UNSPELT)

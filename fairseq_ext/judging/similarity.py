@@ -16,7 +16,7 @@ import numpy as np
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.libraries import require
-from fairseq_ext.text.languages import base_language
+from fairseq_ext.text.languages import is_one_language
 
 PAIRS_AT_ONCE = 512  # whose tokens' vectors are in memory
 BATCH_SIZE = 32
@@ -138,7 +138,7 @@ def _countries(language: str) -> list[str]:
     """By CLDR, and in English if it lacks the language."""
     import langcodes
 
-    code = language if langcodes.tag_is_valid(language) and base_language(language) else "en"
+    code = language if is_one_language(language) else "en"
     return [langcodes.Language.make(territory=country).territory_name(code) for country in COUNTRIES.split()]
 
 

@@ -3,13 +3,11 @@
 import re
 import runpy
 from dataclasses import fields, is_dataclass
-from pathlib import Path
 
 import pytest
+from places import ROOT
 
 from fairseq_ext.pipelines.settings import CycleSettings, SelfTrainSettings, read_settings
-
-ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)

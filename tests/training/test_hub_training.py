@@ -7,8 +7,8 @@ import peft
 import pytest
 import torch
 from commands import assert_same, ext, generate, run, searcher_of
-from test_hub_decoding import reference_input, reference_probabilities
 from tiny_hub import CAUSAL, ENGLISH, GERMAN
+from tiny_hub_reference import reference_input, reference_probabilities
 
 from fairseq_ext import InputError, Translator
 from fairseq_ext.loading.checkpoints import read_checkpoint

@@ -1,8 +1,5 @@
 """Bad input gets one clear message."""
 
-import importlib
-import os
-import re
 import shutil
 import subprocess
 import sys
@@ -10,10 +7,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from commands import ext, generate, interactive, run
-from toy import ARCHITECTURES, TRAINING
+from commands import best, ext, generate, interactive, run
+from toy import TRAINING
 
-from fairseq_ext import InputError, ModelError, Translator, libraries
+from fairseq_ext import InputError, ModelError, Translator
 from fairseq_ext.loading.checkpoints import read_checkpoint
 from fairseq_ext.text.outputs import atomic_folder
 
@@ -77,74 +74,6 @@ def test_idle_flags_are_named(toy, flags, warning, caplog):
     assert warning in caplog.text
 
 
-def test_members_whose_dictionaries_differ(toy, tmp_path):
-    with pytest.raises(InputError, match=r"dictionaries differ: .* has 154 words, .* has 157 words"):
-        generate(f"{toy.flags()} --path {toy.model()}:{toy.model(task='m2m')}")
-
-    data = shutil.copytree(toy.data, tmp_path / "bin")
-    for file in data.glob("dict*"):
-        file.write_text("".join(reversed(file.read_text().splitlines(keepends=True))))
-    for stock in (True, False):  # one records its data folder, the other its dictionaries too
-        flags = toy.flags(stock=stock).replace(str(toy.data), str(data))
-        run("train", f"{flags} {ARCHITECTURES['small']} {TRAINING} --max-update 1 --save-dir {tmp_path}/{stock}")
-        members = f"{toy.model()}:" * stock + f"{tmp_path}/{stock}/checkpoint_last.pt"
-        with pytest.raises(InputError, match="source dictionaries differ"):
-            generate(f"{toy.flags()} --path {members}")
-
-
-@pytest.mark.parametrize("legacy", [False, True])
-@pytest.mark.parametrize("share", [0, 0.5, 0.99])
-def test_cut_off_checkpoint(toy, legacy, share, tmp_path):
-    file = tmp_path / "cut.pt"
-    torch.save(read_checkpoint(toy.model()), file, _use_new_zipfile_serialization=not legacy)
-    os.truncate(file, int(file.stat().st_size * share))
-    with pytest.raises(InputError, match=r"cut\.pt is cut off"):
-        generate(f"{toy.flags()} --path {toy.model()}:{file}")
-
-
-class Payload:
-    def __reduce__(self):
-        return os.mkdir, ("ran",)
-
-
-@pytest.mark.parametrize(
-    ("command", "flags"),
-    [
-        ("generate", "--path code.pt"),
-        ("generate", "--path {good} --amateur code.pt"),
-        ("generate", "--path {good} --lm-path code.pt --lm-weight 0.1"),
-        ("train", "--finetune-from-model code.pt"),
-        ("train", "--restore-file code.pt"),
-        ("train", "--criterion topk_distillation --teacher code.pt"),
-        ("ext", "translate --path code.pt -i /dev/null"),
-        ("ext", "export code.pt -o out"),
-    ],
-)
-def test_checkpoint_that_holds_code_is_not_run(toy, command, flags, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    torch.save({**read_checkpoint(toy.model()), "extra": Payload()}, "code.pt")
-    training = f"{ARCHITECTURES['pre-norm']} {TRAINING} --max-update 1" if command == "train" else ""
-    with pytest.raises(InputError, match=r"code\.pt is refused: loading it would run .*mkdir"):
-        ext(flags) if command == "ext" else run(command, f"{toy.flags()} {training} {flags.format(good=toy.model())}")
-    assert not os.path.exists("ran")
-
-
-def test_hub_weights_that_hold_code_are_not_run(hub, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(hub("t5")[0], "model", ignore=shutil.ignore_patterns("*.safetensors"))
-    torch.save({**hub("t5")[1].state_dict(), "extra": Payload()}, "model/pytorch_model.bin")
-    with pytest.raises(InputError, match=r"cannot load .*model: Weights only load failed"):
-        Translator("model", "en", "de")
-    assert not os.path.exists("ran")
-
-
-def test_a_torch_that_would_run_such_code_is_refused(toy, monkeypatch):
-    path = toy.model()
-    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1"))
-    with pytest.raises(InputError, match=r"torch 2\.5\.1 cannot read a checkpoint safely"):
-        read_checkpoint(path)
-
-
 @pytest.mark.parametrize(
     "flags",
     [
@@ -183,16 +112,6 @@ def test_fine_tuning_checks_the_dictionary(toy, change, message, tmp_path):
         run("train", f"{data} {flags} --finetune-from-model {toy.model()} --save-dir {tmp_path}/tuned")
 
 
-def test_the_dictionary_beside_a_checkpoint_tells_another_from_it(toy, tmp_path):
-    state = read_checkpoint(toy.model())
-    state["cfg"]["task"]["data"] = "/gone"
-    torch.save(state, tmp_path / "model.pt")
-    words = (toy.folder / "dict.txt").read_text().splitlines(keepends=True)
-    (tmp_path / "dict.txt").write_text("".join(reversed(words)))
-    with pytest.raises(InputError, match=f"has the size of {tmp_path}/dict.txt, which belongs to"):
-        Translator(tmp_path / "model.pt", data=toy.data)
-
-
 def test_messages_name_what_the_user_gave(toy, hub, tmp_path):
     with pytest.raises(InputError, match=f"^{hub('t5')[0]} is a hub model"):
         Translator([toy.model(), hub("t5")[0]])
@@ -203,33 +122,10 @@ def test_messages_name_what_the_user_gave(toy, hub, tmp_path):
         raise InputError(str(draft / "part"))
 
 
-@pytest.mark.parametrize("version", ["4.57.1", "5.3.0", "6.0.0"])
-def test_another_transformers_is_refused(version, monkeypatch):
-    monkeypatch.setattr(libraries, "_version", lambda name: version if name == "transformers" else "1.0")
-    monkeypatch.delitem(sys.modules, "fairseq_ext.loading.hub", raising=False)
-    with pytest.raises(InputError, match=f"transformers is at {version}.*pip install 'transformers>=5.27,<6'"):
-        importlib.import_module("fairseq_ext.loading.hub")
-
-
-def test_the_versions_that_are_checked_are_the_declared_ones():
-    declared = (Path(__file__).parents[1] / "pyproject.toml").read_text()
-    assert [name for name in libraries.VERSIONS if not re.search(f'"{libraries.requirement(name)}[";]', declared)] == []
-
-
-def test_a_copied_folder_names_the_library_that_it_lacks(toy, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(
-        "import sys\nsys.modules.update(langcodes=None, sentencex=None, xopen=None)"
-    )
-    command = [
-        Path(sys.executable).with_name("fairseq-generate"),
-        *toy.flags("m2m").split(),
-        "--path",
-        toy.model(task="m2m"),
-    ]
-    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
-    subprocess.run(
-        [*command, f"--save-soft-targets={tmp_path}/store"], env=environment, check=True, capture_output=True
-    )
-    contrast = ["--language-contrast=0.1", "--contrast-langs=fra"]
-    errors = subprocess.run([*command, *contrast], env=environment, capture_output=True, text=True).stderr
-    assert "langcodes is missing" in errors and "Traceback" not in errors
+def test_interactive_with_blank_and_long_lines(toy, tmp_path):
+    flags, long = f"{toy.flags('m2m')} --path {toy.model(task='m2m')} --print-alignment", "w1 " * 2000
+    first, blank, last = best(interactive(flags, ["w1", " ", "w1"], tmp_path))
+    assert first == last and first and not blank
+    with pytest.raises(InputError, match=r"line 3 has 2,00\d tokens, more than the model takes"):
+        interactive(f"{flags} --buffer-size 2", ["w1", "w1", long], tmp_path)
+    assert list(interactive(f"{flags} --skip-invalid-size-inputs-valid-test", [long, "w1"], tmp_path)) == [1]

@@ -5,18 +5,17 @@ import json
 import random
 import re
 import unicodedata
-from pathlib import Path
 
 import pytest
 import sacrebleu
 from commands import ext, interactive, searcher_of
 from hub_reference import SMOLLM, T5
+from places import CASES
 from real_data import CAPTIONS, NEWS, paths, read
 from spanned_text import lost_spans, with_spans
 
 from fairseq_ext import InputError, Translator
 
-CASES = Path(__file__).parent / "cases"
 pytestmark = pytest.mark.usefixtures("downloads")
 
 

@@ -17,6 +17,7 @@ from unittest import mock
 import pytest
 import torch
 from commands import assert_same, ext, generate
+from places import FORMATS
 from tiny_hub import ENGLISH, GERMAN
 
 from fairseq_ext import InputError
@@ -24,7 +25,7 @@ from fairseq_ext.cli.main import main
 from fairseq_ext.soft_targets import Store
 
 COMMAND = Path(sys.executable).with_name("fairseq-ext")
-STORE = Path(__file__).parent / "formats" / "store-1"
+STORE = FORMATS / "store-1"
 SCORE = "score --src text.en --hyp text.en --ref text.de -t de"
 # Each command, and a function that it calls when its outputs are begun.
 COMMANDS = {

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from commands import ext, generate, run, weights
+from places import FORMATS
 from tiny_hub import ENGLISH, GERMAN
 from toy import ARCHITECTURES
 
@@ -202,7 +203,7 @@ def test_a_store_serves_a_student_with_other_language_tags(toy, train, tmp_path)
 
 
 def test_bad_labels_are_refused_before_training(toy, train, tmp_path):
-    whole, other = store(toy, tmp_path / "whole"), Path(__file__).parent / "formats" / "store-1"
+    whole, other = store(toy, tmp_path / "whole"), FORMATS / "store-1"
     half = store(toy, tmp_path / "half", flags="--score-reference --num-shards 2")
     for flags, message in [
         ("", "needs --soft-targets"),

@@ -1,11 +1,11 @@
 """Real hub models on real text. They are downloaded once."""
 
 import subprocess
-from pathlib import Path
 
 import pytest
 from commands import searched
 from hub_reference import SMOLLM, T5, ChatReference, T5Reference
+from places import ROOT
 from real_data import CAPTIONS, NEWS, read
 
 from fairseq_ext import InputError, Translator
@@ -43,7 +43,7 @@ def test_models_with_other_tokenizers_are_refused():
 
 def test_demo():
     """It runs the two T5 models as an ensemble, and as expert and amateur."""
-    root = Path(__file__).parents[1]
+    root = ROOT
     output = subprocess.run(["make", "demo"], cwd=root, check=True, stdout=subprocess.PIPE, text=True).stdout
     table = [line.split() for line in output.partition("sentences/s\n")[2].partition("\n\n")[0].splitlines()]
     assert [name for name, _, _ in table] == ["plain", "ensemble", "contrast", "amateur"]

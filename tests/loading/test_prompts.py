@@ -2,11 +2,11 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
 from commands import ext, searcher_of
+from places import FORMATS
 from tiny_hub import CHAT
 
 from fairseq_ext import Translator
@@ -76,5 +76,5 @@ def test_an_exported_model_keeps_its_prompt(hub, tmp_path):
 
 def test_an_exported_prompt_of_format_1(hub, tmp_path):
     folder = shutil.copytree(hub("llama")[0], tmp_path / "model")
-    shutil.copy(Path(__file__).parent / "formats" / "exported-prompt-1.json", folder / "fairseq_ext_prompt.json")
+    shutil.copy(FORMATS / "exported-prompt-1.json", folder / "fairseq_ext_prompt.json")
     assert prompt(folder) == "<s>Say a b\n\nSay x"

@@ -7,13 +7,14 @@ import pytest
 import torch
 from commands import ext, interactive
 from hub_cache import go_offline, put_in_cache
+from places import FORMATS
 from runs import perform, report_of
 
 from fairseq_ext import InputError, Translator
 from fairseq_ext.loading.checkpoints import read_checkpoint
 from fairseq_ext.loading.hub.dictionary import HubDictionary
 
-CHECKPOINT, HUB = (Path(__file__).parent / "formats" / name for name in ("checkpoint-1", "hub-1"))
+CHECKPOINT, HUB = (FORMATS / name for name in ("checkpoint-1", "hub-1"))
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""The time and memory of `score` on two systems, with the paired test, as the text grows tenfold."""
+"""The time and memory of `score` on two systems, with the paired test, and of `combine` on three, as text grows."""
 
 import itertools
 import sys
@@ -19,16 +19,18 @@ def main() -> None:
         "one": [" ".join(line.split()[1:]) for line in german],
         "other": [" ".join(line.split()[:-1]) for line in german],
     }
-    print("| lines | seconds | peak MB |\n|---|---|---|")
+    print("| command | lines | seconds | peak MB |\n|---|---|---|---|")
     for count in map(int, sys.argv[1:] or (10_000, 100_000, 1_000_000)):
         with tempfile.TemporaryDirectory() as folder:
             files = {name: Path(folder, name) for name in texts}
             for name, lines in texts.items():
                 with open(files[name], "w", encoding="utf-8") as file:  # numbered, so that no cache knows a line
                     file.writelines(f"{n} {line}\n" for n, line in zip(range(count), itertools.cycle(lines)))
-            flags = ["--src", files["src"], "--ref", files["ref"], "--hyp", files["one"], files["other"]]
-            _, _, seconds, peak = watch([BIN / "fairseq-ext", "score", "-s", "en", "-t", "de", *flags])
-        print(f"| {count:,} | {seconds:.0f} | {peak / 1e6:,.0f} |", flush=True)
+            flags = ["-s", "en", "-t", "de", "--src", files["src"], "--hyp", files["one"], files["other"]]
+            own = {"score": ["--ref", files["ref"]], "combine": [files["ref"], "-o", Path(folder, "combined")]}
+            for command, more in own.items():
+                _, _, seconds, peak = watch([BIN / "fairseq-ext", command, *flags, *more])
+                print(f"| {command} | {count:,} | {seconds:.0f} | {peak / 1e6:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

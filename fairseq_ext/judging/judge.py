@@ -36,6 +36,7 @@ RISKS = {
     "spans": 0.5,
     "span-guessed": 0.5,
 }
+NO_TRANSLATION = ("empty", "unreadable", "oscillating", "off-target", "copied")
 DETACHED_BELOW = 0.2  # of similarity
 
 # A logistic model of hallucination, fitted to labelled translations and rounded. docs/scoring.md has the method.
@@ -66,6 +67,11 @@ class Verdict:
             return self.doubt / 2
         least = max(RISKS[flag] for flag in self.flags)
         return least + (1 - least) * self.doubt
+
+    @property
+    def fault(self) -> str | None:
+        """The flag that makes it no translation at all, if any. With the others it is a flawed one."""
+        return next((flag for flag in self.flags if flag in NO_TRANSLATION), None)
 
     def with_evidence(self, flags: Iterable[str] = (), doubt: float = 0.0) -> "Verdict":
         """With a model's own flags, which must be in `RISKS`, and its doubt from 0 to 1."""

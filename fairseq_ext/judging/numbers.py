@@ -57,6 +57,7 @@ class Number(NamedTuple):
     digits: str  # all of them, without leading zeros
     value: float  # NaN for a date, a time or a version
     end: int  # in its text
+    is_in_word: bool  # as in "utf8" and "7h55". It may match a number, and need not be matched
 
 
 class _Side(NamedTuple):
@@ -79,9 +80,8 @@ def compare_numbers(source: str, output: str, source_lang: str, target_lang: str
         or any(_must_be_in_digits(number, written) for number in lost)
         or any(_must_be_in_digits(number, given) for number in invented)
     )
-    return Fidelity(
-        len(given.numbers), tuple(each.written for each in lost), tuple(each.written for each in invented), is_changed
-    )
+    wanted = sum(not number.is_in_word for number in given.numbers)
+    return Fidelity(wanted, tuple(each.written for each in lost), tuple(each.written for each in invented), is_changed)
 
 
 def _numbers(text: str) -> list[Number]:
@@ -99,13 +99,13 @@ def _number(match: re.Match[str]) -> Number:
     value = float(".".join([whole, *decimals])) if is_amount else math.nan
     has_parts = len(groups) == 1 or not is_amount or _IN_PARTS.match(match.string, match.start())
     parts = tuple(group.lstrip("0") or "0" for group in groups) if has_parts else ()
-    return Number(written, parts, digits, value, match.end())
+    return Number(written, parts, digits, value, match.end(), match.string[match.start() - 1 : match.start()].islower())
 
 
 def _missing(side: _Side, other: _Side) -> list[Number]:
     """The numbers of one side that the other has in no form."""
     written = {number.written for number in other.numbers}
-    unmatched = {number.written: number for number in side.numbers if number.written not in written}
+    unmatched = {each.written: each for each in side.numbers if each.written not in written and not each.is_in_word}
     if not unmatched or len(unmatched) * len(written) > MOST_PAIRS:
         return []
     has_time = any(_TIME.search(each.text) for each in (side, other))

@@ -11,22 +11,26 @@ from fairseq_ext.data.soft_targets import Store
 from fairseq_ext.data.soft_targets.layout import SKIPPED
 from fairseq_ext.data.soft_targets.writer import StoreWriter
 from fairseq_ext.errors import ModelError
-from fairseq_ext.judging.faults import fault_of
-from fairseq_ext.judging.language_id import OffTargetDetector
+from fairseq_ext.judging.judge import Judge, load_judge
 from fairseq_ext.text.outputs import atomic_folder
 from fairseq_ext.text.tokenizer import Tokenizer
 
-LENGTH_FACTOR = 2  # how far a translation's length may stray from what is usual for its source's
-LENGTH_SLACK = 5  # tokens, so that short sentences may stray further
 PIECE = 10_000  # sentences in memory at one time
 
 
-def filter_store(store: Store, tokenizer: Tokenizer, output: str | Path, detached_below: float | None) -> Counter[str]:
+def filter_store(
+    store: Store,
+    tokenizer: Tokenizer,
+    output: str | Path,
+    detached_below: float | None,
+    similarity_model: str | None = None,
+) -> Counter[str]:
     """Returns how many were dropped for each reason. They keep their numbers, as skipped sentences do."""
     for side, symbols in tokenizer.symbols.items():
         store.foreign_tokens(side, symbols)
     with atomic_folder(output) as folder:
-        reasons = dict(_faults(store, tokenizer, detached_below))
+        judge = load_judge(store.manifest.source_lang, store.manifest.target_lang, similarity_model)
+        reasons = dict(_faults(store, tokenizer, judge, detached_below))
         dropped = Counter(reasons.values())
         if len(reasons) == np.count_nonzero(store.target_lengths):
             raise ModelError(f"no translation in {store.folder} is fit to learn from: {listed(dropped)}")
@@ -42,15 +46,17 @@ def listed(counts: Counter[str]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in counts.most_common()) or "none"
 
 
-def _faults(store: Store, tokenizer: Tokenizer, detached_below: float | None) -> Iterator[tuple[int, str]]:
-    manifest, present = store.manifest, store.target_lengths > 0
-    detector = OffTargetDetector(manifest.source_lang, manifest.target_lang)
-    ratios = np.log((store.target_lengths + LENGTH_SLACK) / (store.source_lengths + LENGTH_SLACK))[present]
-    strays = np.abs(ratios - np.median(ratios)) > np.log(LENGTH_FACTOR) if len(ratios) else ratios
-    for number, stray in zip(store.numbers[present].tolist(), strays, strict=True):
-        sentence = store[number]
-        source = tokenizer.readable(sentence.source.tolist(), source=True)
-        output = tokenizer.readable(sentence.target.tolist(), manifest.closing)
-        unsure = detached_below is not None and sentence.token_scores[len(manifest.lead) :].mean() < detached_below
-        if reason := fault_of(source, output, detector) or (stray and "of odd length") or (unsure and "detached"):
-            yield number, reason
+def _faults(
+    store: Store, tokenizer: Tokenizer, judge: Judge, detached_below: float | None
+) -> Iterator[tuple[int, str]]:
+    """The number and the worst flag of each sentence that has any."""
+    manifest, present = store.manifest, store.numbers[store.target_lengths > 0]
+    for start in range(0, len(present), PIECE):
+        sentences = {number: store[number] for number in present[start : start + PIECE].tolist()}
+        sources = [tokenizer.readable(each.source.tolist(), source=True) for each in sentences.values()]
+        outputs = [tokenizer.readable(each.target.tolist(), manifest.closing) for each in sentences.values()]
+        for (number, sentence), verdict in zip(sentences.items(), judge.assess(sources, outputs), strict=True):
+            if detached_below is not None and sentence.token_scores[len(manifest.lead) :].mean() < detached_below:
+                verdict = verdict.with_evidence(["detached"])
+            if verdict.flags:
+                yield number, verdict.flags[0]

@@ -35,17 +35,18 @@ class SystemOutput:
 
     @cached_property
     def faults(self) -> list[str | None]:
-        """Each line's worst flag."""
         verdicts = Judge(*self.direction).assess(list(read_lines(self.source)), list(read_lines(self.output)))
-        return [next(iter(verdict.flags), None) for verdict in verdicts]
+        return [verdict.fault for verdict in verdicts]
 
     @cached_property
     def statistics(self) -> np.ndarray:
         if self.reference:
             return sentence_counts(list(read_lines(self.output)), list(read_lines(self.reference)))
-        # A copy would come back perfect, so a faulty translation counts as none.
-        back = zip(read_lines(_back(self.output)), self.faults, strict=True)
-        return sentence_counts(["" if fault else line for line, fault in back], list(read_lines(self.source)))
+        # A faulty translation counts as none. So does any copy, even of a name, since it would come back perfect.
+        sources = list(read_lines(self.source))
+        trips = zip(sources, read_lines(self.output), read_lines(_back(self.output)), self.faults, strict=True)
+        lines = ["" if fault or there.casefold() == source.casefold() else back for source, there, back, fault in trips]
+        return sentence_counts(lines, sources)
 
     @property
     def chrf(self) -> float:

@@ -37,6 +37,7 @@ CASES = [
 def test_flags(source, output, flags):
     (verdict,) = Judge("en", "de").assess([source], [output])
     assert (list(verdict.flags), verdict.risk >= 0.5, verdict.similarity) == (flags, bool(flags), None)
+    assert bool(verdict.fault) == (flags in (["empty"], ["copied"], ["off-target"], ["oscillating"]))
 
 
 def test_a_verdict_does_not_depend_on_the_other_lines():

@@ -30,6 +30,8 @@ from fairseq_ext.judging.numbers import compare_numbers
         ("It is 300 km (190 miles) away.", "Es ist 300 km entfernt.", "de"),
         ("It is a mile away.", "Es ist 1,6 km entfernt.", "de"),
         ("It reached 80 degrees.", "Es wurden 27 °C.", "de"),
+        ("Save it as base64.", "Speichere es kodiert.", "de"),
+        ("We meet at 7.55am.", "Rendez-vous à 7h55.", "fr"),
         ("I am 100% sure.", "Ich bin ganz sicher.", "de"),
         ("The 2 of them came.", "Beide kamen.", "de"),
     ],

@@ -122,7 +122,7 @@ def test_the_filter_drops_faulty_translations_and_keeps_the_rest(fixtures, tmp_p
     task = f"--user-dir fairseq_ext --task ext_translation_multi_simple_epoch --lang-pairs en-de {task} -s en -t de"
     generate(f"{tmp_path}/bin {task} --path {model} --score-reference --save-soft-targets {tmp_path}/all")
     printed = ext(f"filter {tmp_path}/all --path {model} -o {tmp_path}/kept")
-    assert printed == "dropped 4 of 7 sentences: 1 copied, 1 off-target, 1 oscillating, 1 of odd length\n"
+    assert printed == "dropped 4 of 7 sentences: 1 copied, 1 off-target, 1 oscillating, 1 too-short\n"
     before, after = Store(tmp_path / "all"), Store(tmp_path / "kept")
     assert np.flatnonzero(after.target_lengths).tolist() == [0, 5, 6]
     assert all(np.array_equal(*parts) for n in (0, 5, 6) for parts in zip(before[n], after[n], strict=True))

@@ -1,4 +1,4 @@
-"""Runs fairseq's commands in this process and parses what they print."""
+"""Ways in: the commands, run in this process, and the core."""
 
 import contextlib
 import importlib
@@ -7,7 +7,7 @@ import math
 import shlex
 import sys
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from unittest import mock
 
 import torch
@@ -15,7 +15,12 @@ from fairseq.logging import progress_bar
 
 from fairseq_ext.cli.main import COMMANDS
 from fairseq_ext.compat.remedies import DUPLICATE_ENCODER_TENSORS
+from fairseq_ext.decoding.batch import Batch
+from fairseq_ext.decoding.decoder import build_decoder
 from fairseq_ext.loading.checkpoints import read_checkpoint
+from fairseq_ext.loading.models import load_models
+from fairseq_ext.translation.ensemble import checked_loader
+from fairseq_ext.translation.options import TranslatorOptions
 from fairseq_ext.translation.searcher import Query
 
 
@@ -63,9 +68,63 @@ def searcher_of(translator):
     return translator._for().sentences.searcher
 
 
+def best_outputs(translator, lines):
+    """Each has the text that the model writes for a whole line, with nothing protected or mended, and its total."""
+    return [best for (best,) in searcher_of(translator).search([Query(line, False) for line in lines])]
+
+
 def searched(translator, lines):
-    """What the model writes for each whole line, with nothing protected or mended."""
-    return [best.text for (best,) in searcher_of(translator).search([Query(line, False) for line in lines])]
+    return [best.text for best in best_outputs(translator, lines)]
+
+
+def framed(translator, text):
+    """The tokens that the first model reads for this text: a source and a start."""
+    searcher = searcher_of(translator)
+    return searcher.decoder.layout.frame(searcher.tokenizer.encode(text), searcher.direction)
+
+
+def judge_loops_as(verdict, monkeypatch):
+    """Makes the decoder find a loop in every output, or in none."""
+    monkeypatch.setattr("fairseq_ext.decoding.screening.repeats_itself", lambda source, output: verdict)
+
+
+def open_models(flags):
+    """The options that `flags` of `fairseq-ext translate` give, the loader, and the amateur's path."""
+    options = TranslatorOptions.from_flags(shlex.split(flags))
+    return options, *checked_loader(options)
+
+
+class Core:
+    """A decoder straight from the core, with no command, task or text pipeline. Its defaults are fairseq's."""
+
+    def __init__(self, flags):
+        options, loader, amateur = open_models(flags)
+        self.direction, self.batch_size = loader.spell(options.languages), options.text.batch_size
+        models = load_models(loader, amateur, self.direction, options.search, options.device.device)
+        method = replace(options.method, fit_max_len="--fit-max-len" in flags)
+        self.decoder = build_decoder(models, method, options.search, seed=options.text.seed)
+        self.decoder.prepare(self.direction)
+        self.tokenizer, self.hidden = self.decoder.tokenizer, loader.hidden_tokens(self.decoder.layout, self.direction)
+        self.seed = options.text.seed
+
+    def hypotheses(self, lines, targets=None, prefixes=None):
+        """For each line, all that the search finds, or its target with the scores."""
+        targets, prefixes = (
+            texts and [self.tokenizer.encode(text, target=True) for text in texts] for texts in (targets, prefixes)
+        )
+        whole = Batch(self.direction, list(map(self.tokenizer.encode, lines)), targets, prefixes)
+        torch.manual_seed(self.seed)
+        return [found for batch in whole.split(self.batch_size or len(lines)) for found in self.decoder.run(batch)]
+
+    def decode(self, lines, targets=None, prefixes=None, nbest=None):
+        """The same in the form that `generate` gives."""
+        return {
+            number: [
+                Line(self.tokenizer.decode(each.tokens.tolist(), self.hidden), each.score, each.token_scores.tolist())
+                for each in found[:nbest]
+            ]
+            for number, found in enumerate(self.hypotheses(lines, targets, prefixes))
+        }
 
 
 def weights(path):

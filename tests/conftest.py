@@ -4,21 +4,41 @@ import signal
 from pathlib import Path
 
 import pytest
+from places import ROOT
+from quick_hydra import spare_repeated_work
 from toy import Toy
 
 # A background shell ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+REAL = {"fixtures", "downloads", "minilm"}  # the fixtures of real models and text
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if REAL & {*item.fixturenames}:
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_hydra():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        spare_repeated_work(monkeypatch)
+        yield
+
 
 @pytest.fixture(scope="session")
 def toy(tmp_path_factory):
-    return Toy(tmp_path_factory.mktemp("toy"))
+    """The workers of one run share it."""
+    own = tmp_path_factory.getbasetemp()
+    return Toy((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "toy")
 
 
 @pytest.fixture(scope="session")
 def fixtures():
     """The folder of real checkpoints and text."""
-    folder = Path(os.environ.get("FAIRSEQ_EXT_FIXTURES", Path(__file__).parents[2] / "shared")).resolve()
+    folder = Path(os.environ.get("FAIRSEQ_EXT_FIXTURES", ROOT.parent / "shared")).resolve()
     if not (folder / "models" / "member-a.pt").exists():
         pytest.skip(f"no real checkpoints in {folder}: set FAIRSEQ_EXT_FIXTURES")
     return folder

@@ -4,6 +4,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from fairseq_ext.backends import cuda_graph
+from fairseq_ext.backends.fused import backend, fixed, linear
+
 READ_ON_THE_HOST = ("_local_scalar_dense", "item", "is_nonzero", "nonzero", "masked_select", "_unique2", "equal")
 
 
@@ -45,3 +48,14 @@ class Capturer:
             recording.replay()
 
         return replay
+
+
+def imitate_an_accelerator(monkeypatch):
+    """Models that are loaded after this take an accelerator's path. Returns the capturer."""
+    capturer = Capturer()
+    monkeypatch.setattr(linear, "can_pack", lambda dtype: False)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # which rules out all that only a CPU may do
+    monkeypatch.setattr(backend, "needs_static_shapes", lambda device: True)
+    monkeypatch.setattr(fixed, "FEWEST_SLOTS", 32)
+    monkeypatch.setattr(cuda_graph, "Capturer", lambda: capturer)
+    return capturer

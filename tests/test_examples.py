@@ -7,11 +7,17 @@ import sys
 from pathlib import Path
 
 import pytest
+import sacrebleu
+from commands import ext, generate, weights
+from marks import slow
 from places import ROOT
-from real_data import read
+from real_data import TASK, paths, read
 from tiny_hub import ENGLISH, GERMAN
 
+from fairseq_ext.soft_targets import Store
+
 EXAMPLES = ROOT / "examples"
+MODELS = ["member-a", "member-b", "member-c", "amateur"]
 
 
 @pytest.fixture
@@ -26,39 +32,96 @@ def recipe(tmp_path):
     return run
 
 
-def test_prepare_train_decode_and_distil(fixtures, recipe, tmp_path):
-    corpus = tmp_path / "multi 30k"
-    corpus.mkdir()
-    for split, lines in (("train", 100), ("val", 3), ("test_2016_flickr", 12)):
+def lines_of(file):
+    return file.read_text("utf-8").split("\n")[:-1]
+
+
+def assert_printed(text, file, references, metric=sacrebleu.corpus_chrf):
+    """`text` is the score of the file, to as many places as it has."""
+    lines, places = lines_of(file), len(text.partition(".")[2])
+    assert len(lines) == len(references) and places
+    assert text == f"{metric(lines, [references]).score:.{places}f}", file.name
+
+
+def copy_multi30k(fixtures, folder, **sizes):
+    folder.mkdir()
+    for split, lines in sizes.items():
         for language in ("en", "de", "fr", "cs"):
             text = read(fixtures, f"multi30k/{split}", language, slice(lines))
-            (corpus / f"{split}.{language}").write_text("\n".join(text) + "\n")
+            (folder / f"{split}.{language}").write_text("\n".join(text) + "\n")
+    return folder
+
+
+def test_prepare_train_and_distil(fixtures, recipe, tmp_path):
+    corpus = copy_multi30k(fixtures, tmp_path / "multi 30k", train=100, val=3, test_2016_flickr=12)
     short = ["--max-update", "1", "--max-tokens", "300", "--num-workers", "0"]
     recipe("prepare_multi30k.sh", corpus, WORDS="500")
     recipe("train_members.sh", *short)
-    scores = dict(map(str.split, recipe("decode.sh", "--max-len-b", "4").splitlines()))
-    assert len(scores) == 9 and all(0 <= float(score) < 100 for score in scores.values())
-    assert (tmp_path / "outputs" / "joint.txt").read_text().count("\n") == 12
-    output = recipe("distill.sh", *short, STUDENTS="bucket", MEMBERS="checkpoints/amateur/checkpoint_best.pt")
-    assert re.search(r"^bucket test [\d.]+$", output, re.MULTILINE)
+    data, trained = tmp_path / "data-bin/multi30k", [f"{tmp_path}/checkpoints/{x}/checkpoint_best.pt" for x in MODELS]
+    assert len({float(weights(path)["encoder.embed_tokens.weight"][5, 0]) for path in trained}) == 4
+    models = f"--path {':'.join(trained[:3])} --amateur {trained[3]}"
+    assert len(generate(f"{data} --user-dir fairseq_ext --task ext_{TASK} -s de -t fr {models} --max-len-b 4")) == 12
+
+    output = recipe("distill.sh", *short, STUDENTS="bucket", MEMBERS=trained[3])
+    scores = dict(re.findall(r"^bucket (\w+) ([\d.]+)$", output, re.MULTILINE))
+    assert list(scores) == ["valid", "test"] and len(Store(tmp_path / "outputs/store")) == 100
+    for split, name in (("valid", "val"), ("test", "test_2016_flickr")):
+        assert_printed(scores[split], tmp_path / f"outputs/student-bucket.{split}.txt", lines_of(corpus / f"{name}.de"))
 
 
+def test_real_members_reach_real_scores(fixtures, recipe, tmp_path):
+    text, data = copy_multi30k(fixtures, tmp_path / "text", test_2016_flickr=30), tmp_path / "data"
+    pieces = f"--sentencepiece-model {fixtures}/models/spm.model"
+    ext(f"prepare --lang-pairs en-de,en-fr,en-cs,de-fr --test {text}/test_2016_flickr {pieces} -o {data}")
+    for file in list(text.iterdir()):
+        file.rename(file.with_stem("test"))
+    text = text.rename(data / "text")
+    for name in MODELS:
+        (tmp_path / "checkpoints" / name).mkdir(parents=True)
+        (tmp_path / "checkpoints" / name / "checkpoint_best.pt").symlink_to(paths(fixtures, name))
+
+    printed = dict(map(str.split, recipe("decode.sh", "--max-len-b", "50", DATA=str(data)).splitlines()))
+    german = ["plain", "ensemble", "weighted-ensemble", "source-contrast", "amateur", "own-amateur"]
+    assert list(printed) == [*german, "zero-shot", "language-contrast", "joint"]
+    for name, score in printed.items():
+        references = lines_of(text / ("test.de" if name in german else "test.fr"))
+        assert_printed(score, tmp_path / f"outputs/{name}.txt", references)
+    scores = {name: float(score) for name, score in printed.items()}
+    print(scores)
+    assert min(scores[name] for name in german) > 50
+    assert min(scores["language-contrast"], scores["joint"]) > scores["zero-shot"] + 10
+    # No method's flags are lost on the way.
+    assert len({(tmp_path / f"outputs/{name}.txt").read_text() for name in printed}) == 9
+
+
+@pytest.mark.slow
 def test_distil_a_hub_model(hub, recipe, tmp_path):
     for language, lines in (("en", ENGLISH), ("de", GERMAN)):
         (tmp_path / f"text.{language}").write_text("\n".join(lines) + "\n")
     models = {"TEACHER": str(hub("t5")[0]), "STUDENT": str(hub("t5-gated")[0])}
     output = recipe("distill_hub.sh", "text.en", "text", "--max-update", "1", **models)
-    assert re.findall(r"^(\w+) [\d.]+$", output, re.MULTILINE) == ["teacher", "student", "hard", "soft"]
+    scores, work = dict(re.findall(r"^(\w+) ([\d.]+)$", output, re.MULTILINE)), tmp_path / "outputs/hub"
+    assert list(scores) == ["teacher", "student", "hard", "soft"]
+    for name, score in scores.items():
+        assert_printed(score, work / f"{name}.txt", GERMAN)
+    assert lines_of(work / "labels.de") == lines_of(work / "teacher.txt") != lines_of(work / "student.txt")
+    hard, soft = (weights(tmp_path / f"checkpoints/flan-{name}/checkpoint_last.pt") for name in ("hard", "soft"))
+    assert all(".lora_" in name for name in hard) and any(not hard[name].equal(soft[name]) for name in hard)
 
 
-def test_multiway_table(toy, recipe):
+@pytest.mark.slow
+def test_multiway_table(toy, recipe, tmp_path):
     table = recipe("multiway.sh", toy.folder / "test", "en,de", "--path", toy.model(task="m2m"), "--max-len-b", "9")
-    rows = [line.split(" | ") for line in table.splitlines()[2:]]
-    assert [row[0] for row in rows] == ["| en-de"] * 6 + ["| de-en"] * 6
-    assert all(len(row) == 6 for row in rows) and float(rows[0][2]) > 10
+    rows = [line.strip("| ").split(" | ") for line in table.splitlines()[2:]]
+    assert [row[0] for row in rows] == ["en-de"] * 6 + ["de-en"] * 6
+    for pair, method, chrf, bleu, _, _ in rows:
+        file, references = tmp_path / f"outputs/multiway/{pair}.{method}.txt", toy.lines(pair[-2:])
+        assert_printed(chrf, file, references)
+        assert_printed(bleu, file, references, sacrebleu.corpus_bleu)
+    assert float(rows[0][2]) > 10
 
 
-@pytest.mark.parametrize("name", ["self_train.sh", "cycle.sh"])
+@pytest.mark.parametrize("name", [slow("self_train.sh"), "cycle.sh"])
 def test_the_loops(toy, hub, recipe, tmp_path, name):
     """As dry runs, which check all input and flags. Other tests run such stages."""
     (tmp_path / "text").mkdir()

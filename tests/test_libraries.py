@@ -26,6 +26,7 @@ def test_the_versions_that_are_checked_are_the_declared_ones():
     assert [name for name in libraries.VERSIONS if not re.search(f'"{libraries.requirement(name)}[";]', declared)] == []
 
 
+@pytest.mark.slow
 def test_a_copied_folder_names_the_library_that_it_lacks(toy, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\nsys.modules.update(langcodes=None, sentencex=None, xopen=None)"

@@ -1,10 +1,10 @@
 """A made-up corpus, and tiny models that stock fairseq trains on it when a test first asks for them."""
 
-import functools
 import random
 import shutil
 
 from commands import run
+from filelock import FileLock
 
 LANGUAGES = ["en", "de", "fr"]
 WORDS = 150  # more than two of the search's blocks
@@ -56,11 +56,24 @@ def write(numbers, language):
     return " ".join(f"w{number + 50 * LANGUAGES.index(language)}" for number in numbers)
 
 
+def make_once(folder, make):
+    """Of all the processes that ask, the first calls `make`, and the others wait for it."""
+    folder.mkdir(exist_ok=True)
+    with FileLock(folder / ".lock"):
+        if not (folder / ".done").exists():
+            make()
+            (folder / ".done").touch()
+
+
 class Toy:
     def __init__(self, folder):
         self.folder, self.data = folder, folder / "bin"
-        (folder / "dict.txt").write_text("".join(f"w{number} 1\n" for number in range(WORDS)))
         self.splits = {"train": sentences(600, 1), "valid": sentences(12, 2), "test": sentences(12, 3)}
+        make_once(folder, self._prepare)
+
+    def _prepare(self):
+        folder = self.folder
+        (folder / "dict.txt").write_text("".join(f"w{number} 1\n" for number in range(WORDS)))
         for split in self.splits:
             for language in LANGUAGES:
                 (folder / f"{split}.{language}").write_text("\n".join(self.lines(language, split)) + "\n")
@@ -83,16 +96,22 @@ class Toy:
         multilingual = "multi" in TASKS[task]
         # The stock mBART task cannot load data.
         flags = self.flags(task, None if multilingual else "en-de", stock=task != "mbart")
-        updates = f"--max-update {45 if task == 'bilingual' else 120} --disable-validation --seed {seed}"
-        if not folder.exists():
-            run("train", f"{flags} {ARCHITECTURES[architecture]} {TRAINING} {updates} --save-dir {folder}")
+        updates = (
+            f"--max-update {45 if task in ('bilingual', 'right-padded') else 120} --disable-validation --seed {seed}"
+        )
+        flags = f"{flags} {ARCHITECTURES[architecture]} {TRAINING} {updates} --save-dir {folder}"
+        make_once(folder, lambda: run("train", flags))
         return str(folder / "checkpoint_last.pt")
 
-    @functools.cache  # noqa: B019 (there is one Toy)
     def language_model(self):
+        folder = self.folder / "lm"
         size = "--decoder-embed-dim 16 --decoder-ffn-embed-dim 16 --decoder-layers 1 --decoder-attention-heads 2"
         task = "--task language_modeling --sample-break-mode eos --arch transformer_lm"
         texts = f"--trainpref {self.folder}/train.de --validpref {self.folder}/valid.de"
-        run("preprocess", f"--only-source {texts} --srcdict {self.folder}/dict.txt --destdir {self.folder}/lm")
-        run("train", f"{self.folder}/lm {task} {size} {TRAINING} --max-update 20 --save-dir {self.folder}/lm")
-        return f"{self.folder}/lm/checkpoint_last.pt"
+
+        def train():
+            run("preprocess", f"--only-source {texts} --srcdict {self.folder}/dict.txt --destdir {folder}")
+            run("train", f"{folder} {task} {size} {TRAINING} --max-update 20 --save-dir {folder}")
+
+        make_once(folder, train)
+        return str(folder / "checkpoint_last.pt")

@@ -7,12 +7,11 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
+from commands import open_models
 
 from fairseq_ext.backends import softmax
 from fairseq_ext.backends.fused.half import HalfLinear, has_half_matmul
 from fairseq_ext.backends.fused.packing import Packer
-from fairseq_ext.translation.ensemble import checked_loader
-from fairseq_ext.translation.options import TranslatorOptions
 
 
 @pytest.mark.skipif(not has_half_matmul(), reason="torch has no 16-bit weights for this CPU")
@@ -38,9 +37,9 @@ def test_weights_are_halved_only_where_nothing_is_lost(saved, scale, halved):
 
 
 @pytest.mark.skipif(not has_half_matmul(), reason="torch has no 16-bit weights for this CPU")
-@pytest.mark.parametrize(("flags", "halved"), [({}, False), ({"batch_size": 1}, True), ({"buffer_size": 2}, True)])
+@pytest.mark.parametrize(("flags", "halved"), [("", False), ("--batch-size 1", True), ("--buffer-size 2", True)])
 def test_a_large_matrix_is_halved_only_for_small_batches(toy, flags, halved):
-    packer = checked_loader(TranslatorOptions.of(toy.model(), None, None, flags))[0]._packer()
+    packer = open_models(f"--path {toy.model()} {flags}")[1]._packer()
     assert isinstance(packer.linear(torch.ones(4096, 512), None), HalfLinear) == halved
 
 
@@ -59,6 +58,7 @@ def test_quick_softmax_is_right_or_declines(offset):
     assert found is None if offset else torch.allclose(found, logits.softmax(-1), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="the other tests cover this CPU")
 def test_a_cpu_without_avx512_multiplies_rightly():
     program = """

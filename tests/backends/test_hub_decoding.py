@@ -7,32 +7,32 @@ import shutil
 
 import pytest
 import torch
-from commands import searched, searcher_of
+from commands import Core, searched, searcher_of
 from tiny_hub import CAUSAL, ENGLISH, GENERAL, SEQ2SEQ
 from tiny_hub_reference import EXAMPLES, reference_input, reference_probabilities
 
 from fairseq_ext import Translator
 from fairseq_ext.backends.fused import backend, from_hub
-from fairseq_ext.decoding.batch import Batch
+
+PATHS = [
+    (family, path)
+    for family in SEQ2SEQ + CAUSAL
+    for path in (["default"] if family in GENERAL else ["default", "static", "general"])
+]
 
 
-def search(path, tmp_path, family, **flags):
-    """The translator, and every hypothesis that it finds."""
+def search(path, tmp_path, family, flags=""):
+    """The vocabulary's size, and every hypothesis that is found."""
     if family in CAUSAL:
         (tmp_path / "examples.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in EXAMPLES))
-        flags["prompt_examples"] = tmp_path / "examples.tsv"
-    translator = Translator(path, "en", "de", **{"max_len_b": 12, "beam": 3, **flags})
-    sources = [searcher_of(translator).tokenizer.encode(line) for line in ENGLISH]
+        flags += f" --prompt-examples {tmp_path}/examples.tsv"
+    core = Core(f"--path {path} -s en -t de --max-len-b 12 --beam 3 {flags}")
     # The second batch reuses the first one's prefix.
-    batches = [Batch(searcher_of(translator).direction, part) for part in (sources[:1], sources[1:])]
-    return translator, [found for results in searcher_of(translator).runner.run(batches) for found in results]
+    return core.tokenizer.vocab_size, core.hypotheses(ENGLISH[:1]) + core.hypotheses(ENGLISH[1:])
 
 
-@pytest.mark.parametrize("path", ["default", "static", "general"])
-@pytest.mark.parametrize("family", SEQ2SEQ + CAUSAL)
+@pytest.mark.parametrize(("family", "path"), PATHS)
 def test_scores_equal_transformers(hub, family, path, tmp_path, monkeypatch, caplog):
-    if family in GENERAL and path != "default":
-        return
     if path == "static":
         monkeypatch.setattr(backend, "needs_static_shapes", lambda device: True)
     if path == "general":
@@ -40,9 +40,8 @@ def test_scores_equal_transformers(hub, family, path, tmp_path, monkeypatch, cap
     folder, model, tokenizer = hub(family)
     theta = 0 if family in ("marian", "pegasus", "fsmt") else 0.3
     with caplog.at_level(logging.INFO):
-        translator, results = search(folder, tmp_path, family, language_contrast=theta, contrast_langs="fr")
+        words, results = search(folder, tmp_path, family, f"--language-contrast {theta} --contrast-langs fr")
     assert f"the {'general' if family in GENERAL or path == 'general' else 'fused'} backend" in caplog.text
-    words = searcher_of(translator).tokenizer.vocab_size
     for line, hypotheses in zip(ENGLISH, results, strict=True):
         true, wrong = (reference_input(family, tokenizer, line, target) for target in ("de", "fr"))
         lead = 0 if family in CAUSAL else len(true[1]) - 1
@@ -87,14 +86,10 @@ def test_the_patient_search_equals_transformers_default(hub):
         model.final_logits_bias[0, tokenizer.eos_token_id] += 2.5
     folder = shutil.copytree(folder, folder.with_name("ending"))
     model.save_pretrained(folder)
-    found = {}
-    for rule in ("early_stop", "no_early_stop"):
-        translator = Translator(folder, "en", "de", beam=4, max_len_b=100, min_len=0, **{rule: True})
-        (results,) = searcher_of(translator).runner.run(
-            [Batch(searcher_of(translator).direction, list(map(searcher_of(translator).tokenizer.encode, ENGLISH)))]
-        )
-        found[rule] = [[each.score for each in hypotheses] for hypotheses in results]
-    for line, ours in zip(ENGLISH, found["no_early_stop"], strict=True):
+    common = f"--path {folder} -s en -t de --beam 4 --max-len-b 100 --min-len 0"
+    cores = Core(common), Core(f"{common} --no-early-stop")
+    early, patient = ([[each.score for each in found] for found in core.hypotheses(ENGLISH)] for core in cores)
+    for line, ours in zip(ENGLISH, patient, strict=True):
         flags = {"num_beams": 4, "num_return_sequences": 4, "return_dict_in_generate": True, "output_scores": True}
         theirs = model.generate(
             **tokenizer(line, return_tensors="pt"),
@@ -103,7 +98,7 @@ def test_the_patient_search_equals_transformers_default(hub):
             suppress_tokens=[tokenizer.pad_token_id],
         )
         assert ours == pytest.approx(theirs.sequences_scores.tolist(), abs=1e-3)
-    assert found["early_stop"] != found["no_early_stop"]
+    assert early != patient
 
 
 @pytest.mark.parametrize(
@@ -111,25 +106,20 @@ def test_the_patient_search_equals_transformers_default(hub):
     [("t5", "attention-scale:0.3"), ("m2m100", "decoder-only"), ("t5", "early-exit:1"), ("qwen3", "early-exit:1")],
 )
 def test_both_backends_weaken_alike(hub, family, amateur, tmp_path, monkeypatch):
-    _, fused = search(hub(family)[0], tmp_path, family, amateur=amateur, amateur_weight=0.5)
+    _, fused = search(hub(family)[0], tmp_path, family, f"--amateur {amateur} --amateur-weight 0.5")
     monkeypatch.setattr(from_hub, "obstacle", lambda network: "of this test")
-    _, general = search(hub(family)[0], tmp_path, family, amateur=amateur, amateur_weight=0.5)
+    _, general = search(hub(family)[0], tmp_path, family, f"--amateur {amateur} --amateur-weight 0.5")
     assert [found[0].score for found in fused] == pytest.approx([found[0].score for found in general], abs=1e-3)
 
 
 @pytest.mark.parametrize("families", [("m2m100", "small100"), ("small100", "m2m100"), ("llama", "gpt2")])
 def test_members_with_one_vocabulary_and_different_inputs(hub, families, tmp_path):
-    translator, results = search([hub(family)[0] for family in families], tmp_path, families[0])
+    words, results = search(":".join(str(hub(family)[0]) for family in families), tmp_path, families[0])
     for line, (hypothesis, *_) in zip(ENGLISH, results, strict=True):
         lead = families[0] == "m2m100"
         tokens = hypothesis.tokens.tolist()[lead:]
         p = sum(
-            reference_probabilities(
-                hub(name)[1],
-                *reference_input(name, hub(name)[2], line),
-                tokens,
-                searcher_of(translator).tokenizer.vocab_size,
-            )
+            reference_probabilities(hub(name)[1], *reference_input(name, hub(name)[2], line), tokens, words)
             for name in families
         )
         assert hypothesis.token_scores[lead:] == pytest.approx((p / 2)[range(len(tokens)), tokens].log(), abs=1e-3)

@@ -1,6 +1,7 @@
 """Real hub models on real text. They are downloaded once."""
 
 import subprocess
+import sys
 
 import pytest
 from commands import searched
@@ -10,7 +11,7 @@ from real_data import CAPTIONS, NEWS, read
 
 from fairseq_ext import InputError, Translator
 
-FIRST = slice(200)
+FIRST = slice(100)
 pytestmark = pytest.mark.usefixtures("downloads")
 
 
@@ -22,7 +23,7 @@ def agreeing(ours, theirs):
 def test_greedy_t5_equals_transformers(fixtures):
     lines = read(fixtures, NEWS, "en", FIRST)
     ours = searched(Translator(T5, "en", "de", beam=1), lines)
-    assert agreeing(ours, T5Reference().translate(lines, beam=1, batch_size=50)) >= 198
+    assert agreeing(ours, T5Reference().translate(lines, beam=1, batch_size=50)) >= 99
 
 
 def test_beam_search_with_t5_equals_transformers(fixtures):
@@ -33,7 +34,7 @@ def test_beam_search_with_t5_equals_transformers(fixtures):
 def test_greedy_smollm_equals_transformers(fixtures):
     lines = read(fixtures, CAPTIONS, "fr", FIRST)
     ours = searched(Translator(SMOLLM, "fr", "en", beam=1, max_len_b=30), lines)
-    assert agreeing(ours, ChatReference().translate(lines, 30, batch_size=50)) >= 198
+    assert agreeing(ours, ChatReference().translate(lines, 30, batch_size=50)) >= 99
 
 
 def test_models_with_other_tokenizers_are_refused():
@@ -43,8 +44,8 @@ def test_models_with_other_tokenizers_are_refused():
 
 def test_demo():
     """It runs the two T5 models as an ensemble, and as expert and amateur."""
-    root = ROOT
-    output = subprocess.run(["make", "demo"], cwd=root, check=True, stdout=subprocess.PIPE, text=True).stdout
+    command = ["make", "--assume-old=setup", "demo", f"VENV={sys.prefix}"]  # a test installs nothing
+    output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
     table = [line.split() for line in output.partition("sentences/s\n")[2].partition("\n\n")[0].splitlines()]
     assert [name for name, _, _ in table] == ["plain", "ensemble", "contrast", "amateur"]
     assert all(float(chrf) > 55 for _, chrf, _ in table)

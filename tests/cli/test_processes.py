@@ -24,6 +24,7 @@ assert os.waitpid(child, 0)[1] == 0 and translator.translate(lines) == expected
 """
 
 
+@pytest.mark.slow
 def test_a_killed_worker_ends_the_command(toy, tmp_path):
     (tmp_path / "in").write_text("w1 w2 w3\n" * 50_000)
     command = [COMMAND, "translate", "--path", toy.model(), "-i", tmp_path / "in", "-o", tmp_path / "out"]
@@ -41,6 +42,7 @@ def test_a_killed_worker_ends_the_command(toy, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_translator_works_after_a_fork(hub, workers):
     command = [sys.executable, "-c", FORKING, hub("t5")[0], str(workers)]

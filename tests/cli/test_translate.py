@@ -64,6 +64,7 @@ def test_a_failure_leaves_the_earlier_output(toy, flags, message, tmp_path):
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_leaves_no_file(toy, number, tmp_path):
     command = [COMMAND, "translate", "--path", toy.model(), "-o", tmp_path / "out"]
@@ -74,6 +75,7 @@ def test_an_interrupted_run_leaves_no_file(toy, number, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_pipes_and_a_missing_transformers(toy, tmp_path):
     """Standard output holds the translations alone, and fairseq checkpoints need no hub library."""
     for name in ("transformers", "peft", "huggingface_hub"):

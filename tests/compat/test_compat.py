@@ -35,6 +35,7 @@ assert "<class 'argparse.Namespace'>" not in map(repr, torch.serialization.get_s
     )
 
 
+@pytest.mark.slow
 def test_the_plugin_may_be_imported_twice(tmp_path):
     python(
         """
@@ -59,6 +60,7 @@ def test_what_older_checkpoints_hold_can_be_loaded(toy, extra, tmp_path):
     assert argparse.Namespace not in torch.serialization.get_safe_globals()
 
 
+@pytest.mark.slow
 def test_a_missing_fairseq_gets_its_install_command(toy, tmp_path):
     (tmp_path / "fairseq.py").write_text("raise ModuleNotFoundError(name='fairseq')")
     command = [

@@ -1,11 +1,14 @@
-"""`Translator` leaves its host's process as it was. Each test runs a program of its own."""
+"""`Translator` and the tasks leave their host's process as it was."""
 
 import subprocess
 import sys
 
 import pytest
 import torch
-from commands import ext
+from commands import ext, generate
+from fairseq import options, tasks
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from marks import slow
 
 from fairseq_ext import Translator
 from fairseq_ext.loading.checkpoints import read_checkpoint
@@ -63,7 +66,7 @@ def test_a_fairseq_checkpoint_changes_nothing(toy, tmp_path):
     assert output_of(STATE, tmp_path, toy.model()) == "[] True"
 
 
-@pytest.mark.parametrize("imported", [False, True])
+@pytest.mark.parametrize("imported", [False, slow(True)])
 def test_a_hub_model_changes_nothing_and_needs_no_fairseq(hub, tmp_path, imported):
     path = ext(f"import {hub('t5')[0]} -o {tmp_path}/model").strip() if imported else hub("t5")[0]
     assert output_of(STATE, tmp_path, path) == "[] False"
@@ -76,3 +79,18 @@ def test_inside_a_hydra_program(toy, tmp_path):
     torch.save({**state, "args": arguments}, tmp_path / "old.pt")
     printed = output_of(HYDRA, tmp_path, f"+path={tmp_path}/old.pt")  # after Hydra's own log
     assert printed.splitlines()[-1] == Translator(toy.model()).translate("w1 w2")
+
+
+@pytest.mark.parametrize("program", ["mine.py", "bin/fairseq-generate", "fairseq-train", "fairseq_cli/generate.py"])
+def test_a_task_leaves_the_excepthook_of_a_users_program_whatever_its_name(toy, program, monkeypatch):
+    def own(*_):
+        pass
+
+    flags = f"{toy.flags()} --path {toy.model()} --max-len-b 1"
+    monkeypatch.setattr(sys, "excepthook", own)
+    monkeypatch.setattr(sys, "argv", [program, *flags.split()])
+    parsed = options.parse_args_and_arch(options.get_generation_parser())
+    task = tasks.setup_task(convert_namespace_to_omegaconf(parsed).task)
+    assert type(task).__name__ == "ExtTranslationTask" and sys.excepthook is own
+    generate(flags)
+    assert sys.excepthook is not own  # the real command does take it

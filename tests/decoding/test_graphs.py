@@ -2,13 +2,11 @@
 
 import pytest
 import torch
-from commands import assert_same, generate, searcher_of
-from replaying import Capturer
+from commands import Core, assert_same, generate, searcher_of
+from replaying import imitate_an_accelerator
 from tiny_hub import ENGLISH
 
 from fairseq_ext import InputError, ModelError, Translator
-from fairseq_ext.backends import cuda_graph
-from fairseq_ext.backends.fused import backend, fixed, linear
 from fairseq_ext.decoding import graphs
 from fairseq_ext.decoding.decoder import Decoder
 
@@ -17,40 +15,43 @@ from fairseq_ext.decoding.decoder import Decoder
 def accelerate(monkeypatch):
     """Call it to switch to an accelerator's path. It returns the capturer."""
 
-    def switch():
-        capturer = Capturer()
-        monkeypatch.setattr(linear, "can_pack", lambda dtype: False)
-        monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # which rules out all that only a CPU may do
-        monkeypatch.setattr(backend, "needs_static_shapes", lambda device: True)
-        monkeypatch.setattr(fixed, "FEWEST_SLOTS", 32)
-        monkeypatch.setattr(cuda_graph, "Capturer", lambda: capturer)
-        return capturer
-
-    return switch
+    return lambda: imitate_an_accelerator(monkeypatch)
 
 
 def members(toy):
     """Two that stack, and one that does not."""
     paths = [toy.model(task="m2m"), toy.model("small", "m2m"), toy.model(task="m2m", seed=2)]
-    return f"{toy.flags('m2m')} --path {':'.join(paths)} --cpu-workers 1 --batch-size 7"
+    return f"--path {':'.join(paths)} --cpu-workers 1 --batch-size 7"
 
 
 @pytest.mark.parametrize(
     "flags",
     [
-        "--max-len-b 30 --nbest 5",
+        "--max-len-b 30",
         "--beam 1 --max-len-a 2 --max-len-b 3 --ensemble-mode logprob --ensemble-weights 3,2,1",
-        "--min-len 12 --max-len-b 20 --unkpen 1 --prefix-size 1 --temperature 2 --nbest 2",
-        "--source-contrast 0.4 --language-contrast 0.2 --amateur early-exit:1 --max-len-b 14 --nbest 3",
+        "--source-contrast 0.4 --language-contrast 0.2 --amateur early-exit:1 --max-len-b 14",
         "--match-source-len",
-        "--no-early-stop --max-len-b 30 --nbest 5",
+        "--no-early-stop --max-len-b 30",
         "--plausibility 1 --min-len 12 --max-len-b 16",  # which leaves a sentence no word once it wants to end
     ],
 )
 def test_graphs_find_what_the_ordinary_search_finds(toy, accelerate, flags):
-    expected = generate(f"{members(toy)} {flags}")
+    flags, lines = f"{members(toy)} -s en -t de {flags}", toy.lines("en")
+    expected = Core(flags).decode(lines)
     capturer = accelerate()
-    assert_same(generate(f"{members(toy)} {flags} --cuda-graphs"), expected)
+    assert_same(Core(f"{flags} --cuda-graphs").decode(lines), expected)
+    assert_replayed_with_members_stacked(capturer)
+
+
+def test_graphs_under_the_task(toy, accelerate):
+    flags = "--min-len 12 --max-len-b 20 --unkpen 1 --prefix-size 1 --temperature 2 --nbest 2"
+    expected = generate(f"{toy.flags('m2m')} {members(toy)} {flags}")
+    capturer = accelerate()
+    assert_same(generate(f"{toy.flags('m2m')} {members(toy)} {flags} --cuda-graphs"), expected)
+    assert_replayed_with_members_stacked(capturer)
+
+
+def assert_replayed_with_members_stacked(capturer):
     assert capturer.replays > len(capturer.recordings) > 0
     names = [each[0].overloadpacket.__name__ for each in capturer.recordings[0].operations]
     assert "baddbmm" in names

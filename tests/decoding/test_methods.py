@@ -4,10 +4,11 @@ import math
 
 import pytest
 import slow_rule
-from commands import assert_same, best, generate, interactive
+from commands import Core, assert_same, best, generate, interactive
 from slow_rule import SlowRule
 
 OTHERS = ["w40 w41 w1 w42", "w7 w43"]
+SEARCH = "--beam 3 --max-len-b 25"
 
 
 def members(toy, task, *architectures, weights=None):
@@ -22,14 +23,23 @@ def pool(tmp_path, lines):
     return f"--contrast-source-file {tmp_path}/pool.txt --contrast-sources {len(lines)}"
 
 
-def check(toy, task, flags, rule):
+def through_the_core(toy, task, flags, pair, score):
+    core, lines = Core(f"{flags} -s {pair[0]} -t {pair[1]} {SEARCH}"), toy.lines(pair[0])
+    return [core.decode(lines), core.decode(lines, toy.lines(pair[1]))] if score else [core.decode(lines)]
+
+
+def through_the_task(toy, task, flags, pair, score):
+    modes = [f"{SEARCH} --nbest 3", "--score-reference"] if score else [f"{SEARCH} --nbest 3"]
+    return [generate(f"{toy.flags(task, '-'.join(pair))} {flags} {mode}") for mode in modes]
+
+
+def check(toy, task, flags, rule, way=through_the_core):
     """The scores of what the search finds, and of the references."""
-    flags = f"{toy.flags(task, '-'.join(rule.pair))} {flags} --batch-size 5"
     closing = f"</s> [{rule.pair[1]}]" if task == "mbart" else "</s>"
-    modes = ["--nbest 3 --beam 3 --max-len-b 25"] + ["--score-reference"] * (rule.temperature == 1)
+    results = way(toy, task, f"{flags} --batch-size 5", rule.pair, score=rule.temperature == 1)
     checked = 0
-    for mode in modes:
-        for source, lines in zip(toy.lines(rule.pair[0]), generate(f"{flags} {mode}").values(), strict=True):
+    for found in results:
+        for source, lines in zip(toy.lines(rule.pair[0]), found.values(), strict=True):
             for line in lines:
                 line.text = line.text.removeprefix(f"__{rule.pair[1]}__ ")  # a reference keeps its tag
                 tokens, scores = rule.ids(f"{line.text} {closing}"), line.token_scores[task == "m2m" :]
@@ -38,7 +48,7 @@ def check(toy, task, flags, rule):
                 if len(tokens) == len(scores):  # else the text hides a special token
                     rule.assert_scores(source, tokens, scores)
                     checked += 1
-    assert checked >= 12 * len(modes)
+    assert checked >= 12 * len(results)
 
 
 @pytest.mark.parametrize("mode", ["prob", "logprob"])
@@ -74,7 +84,7 @@ def test_mbart_contrast(toy, tmp_path):
     path, words, cast = members(toy, "mbart", "pre-norm")
     rule = SlowRule(words, cast, source_weight=0.3, other_sources=OTHERS, language_weight=0.2, languages=["en", "fr"])
     flags = f"{path} --source-contrast 0.3 {pool(tmp_path, OTHERS)} --language-contrast 0.2 --contrast-langs src,fra,DE"
-    check(toy, "mbart", flags, rule)
+    check(toy, "mbart", flags, rule, through_the_task)
 
 
 @pytest.mark.parametrize("architecture", ["pre-norm", "post-norm", "projected"])
@@ -87,17 +97,21 @@ def test_the_model_as_its_own_amateur(toy, architecture, spec):
 
 
 @pytest.mark.parametrize(
-    ("flags", "settings"),
-    [("", {"alpha": 0.01}), ("--amateur-weight 0.2 --plausibility 0.1", {"gamma": 0.2, "alpha": 0.1})],
+    ("flags", "settings", "way"),
+    [
+        ("", {"alpha": 0.01}, through_the_core),
+        ("--amateur-weight 0.2 --plausibility 0.1", {"gamma": 0.2, "alpha": 0.1}, through_the_task),
+    ],
 )
-def test_amateur_checkpoint_keeps_its_own_tags(toy, flags, settings):
+def test_amateur_checkpoint_keeps_its_own_tags(toy, flags, settings, way):
     path, words, cast = members(toy, "m2m", "pre-norm")
     rule = SlowRule(words, cast, amateurs=members(toy, "source-tag", "pre-norm")[2], **settings)
-    check(toy, "m2m", f"{path} --amateur {toy.model(task='source-tag')} {flags}", rule)
+    check(toy, "m2m", f"{path} --amateur {toy.model(task='source-tag')} {flags}", rule, way)
 
 
+@pytest.mark.parametrize("way", [through_the_core, through_the_task])
 @pytest.mark.parametrize("mode", ["prob", "logprob"])
-def test_everything_over_members_with_different_tags(toy, mode, tmp_path):
+def test_everything_over_members_with_different_tags(toy, mode, way, tmp_path):
     path, words, cast = members(toy, "m2m", "pre-norm", weights=[2])
     cast += members(toy, "source-tag", "pre-norm")[2]
     amateurs = [(slow_rule.weaken(model, "early-exit:1"), *rest) for model, *rest in cast]
@@ -106,7 +120,7 @@ def test_everything_over_members_with_different_tags(toy, mode, tmp_path):
         f"{path}:{toy.model(task='source-tag')} --ensemble-weights 2,1 --ensemble-mode {mode} --source-contrast 0.4 "
         f"{pool(tmp_path, OTHERS)} --language-contrast 0.3 --amateur early-exit:1"
     )
-    check(toy, "m2m", flags, rule)
+    check(toy, "m2m", flags, rule, way)
 
 
 @pytest.mark.parametrize(("weight", "alpha"), [(0.6, 0.0), (1.0, 0.3), (1.0, 1.0)])
@@ -115,26 +129,29 @@ def test_search_finds_what_a_slow_search_finds(toy, weight, alpha, tmp_path):
     path, words, cast = members(toy, "bilingual", "pre-norm", "small")
     rule = SlowRule(words, cast, source_weight=weight, other_sources=OTHERS[:1], alpha=alpha)
     flags = f"{path} --source-contrast {weight} --plausibility {alpha} {pool(tmp_path, OTHERS[:1])}"
-    found = generate(f"{toy.flags()} {flags} --beam 3 --max-len-b 7")
+    found = Core(f"{flags} --beam 3 --max-len-b 7").decode(toy.lines("en"))
     assert best(found) == [rule.search(line, beam=3, longest=7) for line in toy.lines("en")]
 
 
 def test_forced_tokens_score_log_p(toy):
-    flags = f"{toy.flags('m2m')} --path {toy.model(task='m2m')} --prefix-size 2 --max-len-b 2"
+    flags = f"--path {toy.model(task='m2m')} -s en -t de --max-len-b 2"
     contrast = "--source-contrast 0.5 --language-contrast 0.5 --amateur decoder-only"
-    assert_same(generate(f"{flags} {contrast}"), generate(flags))
+    firsts = [line.split()[0] for line in toy.lines("de")]  # with the tag, they fill the limit
+    plain, contrasted = (Core(f"{flags} {own}").decode(toy.lines("en"), prefixes=firsts) for own in ("", contrast))
+    assert best(plain) == firsts
+    assert_same(contrasted, plain)
 
 
 def test_a_member_of_weight_zero_is_left_out(toy):
-    alone = generate(f"{toy.flags()} --path {toy.model()}")
-    assert_same(generate(f"{toy.flags()} --path {toy.model('small')}:{toy.model()} --ensemble-weights 0,3"), alone)
+    both = Core(f"--path {toy.model('small')}:{toy.model()} --ensemble-weights 0,3")
+    assert_same(both.decode(toy.lines("en")), Core(f"--path {toy.model()}").decode(toy.lines("en")))
 
 
 def test_sampling_draws_only_possible_tokens(toy, tmp_path):
     path, words, cast = members(toy, "bilingual", "pre-norm")
     rule = SlowRule(words, cast, source_weight=0.5, other_sources=OTHERS)
-    flags = f"{path} --source-contrast 0.5 {pool(tmp_path, OTHERS)} --sampling --sampling-topp 0.9 --nbest 5"
-    for source, lines in zip(toy.lines("en"), generate(f"{toy.flags()} {flags}").values(), strict=True):
+    flags = f"{path} --source-contrast 0.5 {pool(tmp_path, OTHERS)} --sampling --sampling-topp 0.9"
+    for source, lines in zip(toy.lines("en"), Core(flags).decode(toy.lines("en")).values(), strict=True):
         assert len(lines) == 5
         for line in lines:
             assert math.isfinite(line.score)

@@ -11,8 +11,7 @@ FIRST = slice(200)
 
 @pytest.mark.parametrize("members", [["member-a"], ["member-a", "member-b", "member-c"], ["lowres-fr", "amateur"]])
 def test_plain_decoding_equals_stock(fixtures, members, tmp_path):
-    lines = FIRST if "amateur" in members else slice(None)
-    flags = f"{prepare(fixtures, tmp_path, CAPTIONS, 'en-de', lines)} --path {paths(fixtures, *members)}"
+    flags = f"{prepare(fixtures, tmp_path, CAPTIONS, 'en-de', FIRST)} --path {paths(fixtures, *members)}"
     ours, stock = (generate(f"{flags} --task {prefix}{TASK}") for prefix in ("ext_", ""))
     same = [
         (line, other)

@@ -10,7 +10,9 @@ import pytest
 import slow_rule
 import torch
 from commands import assert_same, best, ext, generate, run
+from hub_cache import go_offline, put_in_cache
 from slow_rule import SlowRule
+from tiny_hub import ENGLISH
 
 from fairseq_ext import InputError, Translator
 from fairseq_ext.decoding.decoder import Decoder
@@ -176,3 +178,27 @@ def test_a_store_of_whole_lines_is_read_but_not_continued(toy, tmp_path):
     assert (
         before == {file: file.read_bytes() for file in manifest.parent.iterdir()} and len(Store(manifest.parent)) == 1
     )
+
+
+@pytest.mark.parametrize("begins", ["name", "import"])
+def test_a_hub_models_name_and_its_import_go_on_with_each_others_store(hub, begins, tmp_path, monkeypatch):
+    name = f"stores/begun-by-{begins}"  # the files of a name are looked up once
+    go_offline(monkeypatch, tmp_path / "cache")
+    put_in_cache(hub("t5")[0], name)
+    imported = ext(f"import {name} -o {tmp_path}/imported").strip()
+    first, second = (name, imported) if begins == "name" else (imported, name)
+    (tmp_path / "in").write_text("\n".join(ENGLISH))
+    command = f"translate -s en -t de -i {tmp_path}/in --no-split --max-len-b 5 --cpu-workers 1 --buffer-size 1"
+    command += f" --save-soft-targets {tmp_path}/store --path"
+    output, whole = ext(f"{command} {first}"), [each.target.tolist() for each in Store(tmp_path / "store")]
+    (index,) = tmp_path.glob("store/*.index")
+    os.truncate(index, index.stat().st_size - 1)  # which loses the last sentence
+
+    with pytest.raises(InputError, match=r"made with other settings \(models"):
+        ext(f"{command} {hub('t5', 1)[0]}")
+    decoded, run = [], Decoder.run
+    monkeypatch.setattr(Decoder, "run", lambda self, batch: decoded.extend(batch.sources) or run(self, batch))
+    assert ext(f"{command} {second}") == output
+    store = Store(tmp_path / "store")
+    assert [each.target.tolist() for each in store] == whole and len(whole) == len(ENGLISH)
+    assert decoded == [tuple(store[len(ENGLISH) - 1].source.tolist())]

@@ -1,11 +1,14 @@
 """The rule's shortcuts give what its plain formula gives."""
 
+import random
+
 import pytest
 import torch
 
 from fairseq_ext.backends import softmax
 from fairseq_ext.decoding import plausible
 from fairseq_ext.decoding.rule import Logits, Rule, WeightedLogits
+from fairseq_ext.decoding.scores import Scores
 
 
 @pytest.mark.parametrize("offset", [0, -30, -70, -110, 55, 200])
@@ -41,3 +44,34 @@ def test_scoring_only_the_plausible_words_changes_nothing(amateurs, damaged, mon
     monkeypatch.setattr(plausible, "SPARSE", 10**6)
     torch.testing.assert_close(found, rule.score(logits).dense(), equal_nan=True)
     assert found.isnan().any() == damaged
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_two_stage_top_equals_a_full_sort(seed):
+    rng, generator = random.Random(seed), torch.Generator().manual_seed(seed)
+    width, words = rng.randint(1, 6), rng.choice([5, 63, 64, 65, 128, 1000])
+    values = torch.rand(3, width, words, generator=generator) - rng.choice([0, 0.5, 0.99])
+    totals = -torch.rand(3, width, generator=generator)
+    expected = values.clamp(min=0).log() + totals[:, :, None]
+    count = min(2 * width, words)
+    logarithms, shift = values.clamp(min=0).log(), torch.randn(3, width, 1, generator=generator)
+    for scores in (
+        Scores(values.clone(), logarithmic=False),
+        Scores(logarithms),
+        Scores(logarithms + shift, shift=shift),
+    ):
+        found = scores.top(totals, count)
+        torch.testing.assert_close(found.totals, expected.flatten(1).topk(count).values)
+        picked = expected[torch.arange(3)[:, None], found.parents, found.tokens]
+        torch.testing.assert_close(picked[found.totals.isfinite()], found.totals[found.totals.isfinite()])
+
+
+def test_bans_leave_kept_logits_unchanged():
+    logits = torch.randn(2, 1, 3, 20_000, generator=torch.Generator().manual_seed(0))
+    before, expected = logits.clone(), logits[:, 0].log_softmax(-1)
+    scores = Rule().score(Logits([WeightedLogits(logits, 1)]), keep_logits=True)
+    for index in ((slice(None), slice(None), 7), (torch.tensor([[1]]), slice(None), torch.tensor([7, 9]))):
+        scores.ban(*index)
+        expected[index] = -torch.inf
+    torch.testing.assert_close(scores.dense(), expected)
+    assert torch.equal(logits, before)

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import tiny_hub
-from commands import ext, searcher_of
+from commands import ext, framed, searcher_of
 from tiny_hub import CAUSAL
 
 from fairseq_ext import InputError, Translator
@@ -29,16 +29,10 @@ def test_tokenizers_of_one_size_that_differ_are_refused(hub, tmp_path):
 @pytest.mark.parametrize("family", ["m2m100", "nllb", "marian-multi", "madlad", "t5", "llama", "gpt2"])
 def test_a_source_that_looks_like_a_control_token_stays_text(hub, family):
     translator = Translator(hub(family)[0], "en", "de")
-    controls = set(searcher_of(translator).tokenizer.hub.controls.values()) - {
-        searcher_of(translator).tokenizer.hub.unk
-    }
+    tokenizer = searcher_of(translator).tokenizer.hub
+    controls = set(tokenizer.controls.values()) - {tokenizer.unk}
     text = ">>fra<< <2fr> a </s> <pad> __de__ deu_Latn <|done|> <|turn|> {target_lang} \\1 \U000f0000"
-    plain, tricky = (
-        searcher_of(translator).decoder.layout.frame(
-            searcher_of(translator).tokenizer.encode(x), searcher_of(translator).direction
-        )
-        for x in ("a", text)
-    )
+    plain, tricky = (framed(translator, x) for x in ("a", text))
     assert [t for t in tricky.source if t in controls] == [t for t in plain.source if t in controls]
     if family in CAUSAL:
         assert text in hub(family)[2].decode(tricky.source)
@@ -51,10 +45,8 @@ def test_prompt_templates_and_examples(hub, tmp_path):
 
     def prompt(source, target, **flags):
         translator = Translator(tmp_path / "model", source, target, **flags)
-        framed = searcher_of(translator).decoder.layout.frame(
-            searcher_of(translator).tokenizer.encode("x"), searcher_of(translator).direction
-        )
-        return hub("llama")[2].decode(framed.source + framed.start)
+        read = framed(translator, "x")
+        return hub("llama")[2].decode(read.source + read.start)
 
     assert prompt("en", "deu") == "<s>en=a\nGerman= b\n\nen=c {source}\nGerman= d\n\nen=x\nGerman="
     assert prompt("de", "en", prompt_shots=1) == "<s>de=b\nEnglish= a\n\nde=x\nEnglish="

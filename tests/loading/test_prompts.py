@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from commands import ext, searcher_of
+from commands import ext, framed, searcher_of
 from places import FORMATS
 from tiny_hub import CHAT
 
@@ -18,10 +18,8 @@ ASKED = f"{REQUEST}<|done|>\n<|turn|>assistant\n"
 
 def prompt(path, **flags):
     translator = Translator(path, "en", "de", **flags)
-    framed = searcher_of(translator).decoder.layout.frame(
-        searcher_of(translator).tokenizer.encode("x"), searcher_of(translator).direction
-    )
-    return searcher_of(translator).tokenizer.hub.inner.decode(framed.source + framed.start)
+    read = framed(translator, "x")
+    return searcher_of(translator).tokenizer.hub.inner.decode(read.source + read.start)
 
 
 @pytest.mark.parametrize(

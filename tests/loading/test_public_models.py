@@ -9,13 +9,12 @@ import sentencepiece
 import tiny_hub
 import torch
 import transformers as hf
-from commands import best, ext, generate, run, searched, searcher_of
+from commands import best, best_outputs, ext, framed, generate, run, searched, searcher_of
 from tiny_hub import ENGLISH, GERMAN
 from toy import TRAINING
 
 from fairseq_ext import InputError, Translator
 from fairseq_ext.loading.checkpoints import read_checkpoint
-from fairseq_ext.translation.searcher import Query
 
 WITH_CODES = (
     "{% set names = {'en': 'English', 'de': 'German', 'fr': 'French', 'pt-BR': 'Portuguese', 'zh-TW': 'Chinese'} %}"
@@ -26,17 +25,15 @@ WITH_CODES = (
 )
 
 
-def framed(translator, text="Rain"):
-    found = searcher_of(translator).decoder.layout.frame(
-        searcher_of(translator).tokenizer.encode(text), searcher_of(translator).direction
-    )
+def inputs(translator, text="Rain"):
+    found = framed(translator, text)
     return list(found.source), list(found.start)
 
 
 def test_madlad_gets_its_tag_and_reads_unknown_text_as_unknown(hub):
     folder, _, tokenizer = hub("madlad")
     translator = Translator(folder, "en", "zh_TW", max_len_b=3)
-    assert framed(translator) == (tokenizer("<2zh_Hant> Rain").input_ids, [0])
+    assert inputs(translator) == (tokenizer("<2zh_Hant> Rain").input_ids, [0])
     assert searcher_of(translator).tokenizer.encode("☂")[-1] == tokenizer.unk_token_id and "☂" in translator.translate(
         "Rain ☂ Rain"
     )
@@ -61,7 +58,7 @@ def test_nllb_with_only_its_sentencepiece_model(listed, tmp_path):
     # fairseq has one special token more than SentencePiece, and puts the tags after the pieces.
     pieces = [token + 1 for token in sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()).encode("Rain")]
     english, german = (71 + codes.index(code) for code in ("eng_Latn", "deu_Latn"))
-    assert framed(Translator(tmp_path, "en", "de")) == ([english, *pieces, 2], [2, german])
+    assert inputs(Translator(tmp_path, "en", "de")) == ([english, *pieces, 2], [2, german])
 
 
 def test_gemma_3_with_and_without_the_token_for_images(hub, tmp_path):
@@ -79,8 +76,7 @@ def test_gemma_3_with_and_without_the_token_for_images(hub, tmp_path):
         tokenizer.save_pretrained(folder)
     paths, flags = [tmp_path / "large-it", tmp_path / "small-it"], {"max_len_b": 5, "beam": 2}
     one, other, alone = (Translator(each, "en", "de", **flags) for each in (paths, paths[::-1], paths[1]))
-    queries = [Query(line, False) for line in ENGLISH]
-    scores = [[best.total for (best,) in searcher_of(each).search(queries)] for each in (one, other, alone)]
+    scores = [[best.total for best in best_outputs(each, ENGLISH)] for each in (one, other, alone)]
     assert scores[0] == pytest.approx(scores[1], abs=1e-4) and scores[0] != pytest.approx(scores[2], abs=0.1)
     assert searcher_of(one).tokenizer.vocab_size == len(tokenizer) - 1
     assert searched(Translator(paths[0], "en", "de", amateur=paths[1], **flags), ENGLISH)[0]
@@ -92,7 +88,7 @@ def test_a_chat_template_that_takes_language_codes(hub, tmp_path, caplog):
     (tmp_path / "examples").write_text("Who\tWer\n")
 
     def prompt(target, **flags):
-        source, start = framed(Translator(folder, "eng_Latn", target, **flags))
+        source, start = inputs(Translator(folder, "eng_Latn", target, **flags))
         return hub("gemma3")[2].decode(source + start)
 
     asked = "<|turn|>English to German (de): {}<|done|><|turn|>".format
@@ -104,6 +100,7 @@ def test_a_chat_template_that_takes_language_codes(hub, tmp_path, caplog):
         prompt("es")
 
 
+@pytest.mark.slow
 def test_fsmt_is_bilingual_and_trains(hub, tmp_path):
     folder, model, tokenizer = hub("fsmt")
     with pytest.raises(InputError, match="only en to de"):

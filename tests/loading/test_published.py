@@ -8,6 +8,7 @@ import sacremoses
 import torch
 from commands import best, ext, generate, run, searcher_of
 from corpus_files import write_corpus
+from marks import slow
 from subword_nmt import apply_bpe, learn_bpe
 from tiny_hub import ENGLISH, GERMAN
 from toy import ARCHITECTURES, TRAINING
@@ -50,7 +51,7 @@ def test_sentencepiece_from_raw_text_to_raw_text(tmp_path):
     assert (tmp_path / "out").read_text().splitlines() == GERMAN
 
 
-@pytest.mark.parametrize("counts", [False, True], ids=["subword-nmt", "fastBPE"])
+@pytest.mark.parametrize("counts", [False, slow(True)], ids=["subword-nmt", "fastBPE"])
 def test_moses_and_bpe(tmp_path, counts):
     english, german = [*ENGLISH, 'A "well-fed" dog\'s day.'], [*GERMAN, 'Ein "guter" Hunde-Tag.']
     tokenized = [

@@ -16,6 +16,7 @@ from fairseq_ext.soft_targets import Store
 from fairseq_ext.text.layouts import Direction
 
 
+@pytest.mark.slow
 def test_a_student_closes_its_gap(toy, tmp_path):
     run("train", f"{toy.flags()} --arch lstm --encoder-embed-dim 16 --decoder-embed-dim 16 --decoder-out-embed-dim 16 "
         f"{TRAINING} --max-update 1 --save-dir {tmp_path}/young")  # fmt: skip
@@ -43,6 +44,7 @@ def test_a_model_that_gets_worse_stops_the_run_and_is_not_delivered(toy, tmp_pat
     torch.testing.assert_close(weights(tmp_path / "best/model.pt"), weights(toy.model()))
 
 
+@pytest.mark.slow
 def test_a_learning_rate_of_0_is_kept_and_spare_blank_lines_do_not_count(toy, tmp_path):
     for language, spare in (("en", ""), ("de", "\n\n")):
         (tmp_path / f"pairs.{language}").write_text((toy.folder / f"valid.{language}").read_text() + spare)

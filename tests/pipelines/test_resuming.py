@@ -41,6 +41,7 @@ KILLS = [
 ]
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_in_each_stage_ends_the_same(toy, tmp_path):
     def flags(folder):
         training = "train.updates=95 promote_worse=true 'train.flags=--save-interval-updates 10'"
@@ -79,6 +80,7 @@ def test_a_checkpoint_that_was_cut_off_in_copying_is_restored(toy, tmp_path):
     assert is_trained(tmp_path, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)], ids=["ctrl-c", "term"])
 def test_an_interrupted_run_takes_its_jobs_with_it(toy, tmp_path, number, status):
     flags = f"cycle {toy_settings(toy, tmp_path)} model={toy.model()} 'evaluate.flags=--min-len 200 --batch-size 1'"
@@ -104,6 +106,7 @@ def test_a_full_disk_ends_the_run_and_room_lets_it_finish(toy, tmp_path):
     assert perform(flags)[1] == ["train.model-r1", "valid.model-r1"] and report_of(tmp_path)["finished"]
 
 
+@pytest.mark.slow
 def test_a_run_that_was_copied_with_its_links_resolved_goes_on(toy, tmp_path):
     perform(f"cycle {toy_settings(toy, tmp_path / 'run')} model={toy.model()}")
     copy = shutil.copytree(tmp_path / "run", tmp_path / "copy")

@@ -37,6 +37,7 @@ def finished(toy, members, tmp_path_factory):
     return folder, flags, *perform(flags)
 
 
+@pytest.mark.slow
 def test_the_report_holds_what_the_models_score(toy, members, finished):
     folder, _, printed, _ = finished
     report = report_of(folder)
@@ -60,6 +61,7 @@ def test_the_report_holds_what_the_models_score(toy, members, finished):
     assert (folder / "report.html").read_text().count("<polyline") == 2 * 5
 
 
+@pytest.mark.slow
 def test_the_ensemble_labels_and_the_control_labels_alone(toy, members, finished):
     folder, _, _, ran = finished
     store = Store(stage(folder, "label.de-en.ensemble-r0") / "store")
@@ -73,6 +75,7 @@ def test_the_ensemble_labels_and_the_control_labels_alone(toy, members, finished
     assert sum(name.startswith("label") for name in ran) == 2 + 4
 
 
+@pytest.mark.slow
 def test_stock_fairseq_runs_the_trained_members(toy, finished):
     for path in finished[0].glob("stages/train.*/checkpoint_last.pt"):
         config = read_checkpoint(str(path))["cfg"]
@@ -80,6 +83,7 @@ def test_stock_fairseq_runs_the_trained_members(toy, finished):
     assert len(generate(f"{toy.flags('m2m', stock=True)} --path '{path}'")) == 12
 
 
+@pytest.mark.slow
 def test_changed_settings_redo_only_what_they_affect(toy, finished, tmp_path):
     moved = shutil.copytree(finished[0], tmp_path / "moved", symlinks=True)
     flags = f"{finished[1]} folder={moved} control=false"
@@ -91,6 +95,7 @@ def test_changed_settings_redo_only_what_they_affect(toy, finished, tmp_path):
     assert perform(finished[1] + f" folder={moved}")[1] == []  # and nothing was lost on the way
 
 
+@pytest.mark.slow
 def test_a_dry_run_prints_the_commands_that_train_the_same_model(finished, tmp_path):
     folder, flags, _, _ = finished
     assert "(done)" not in ext(f"{flags} folder={tmp_path}/new --dry-run") and not (tmp_path / "new").exists()
@@ -114,6 +119,7 @@ def test_members_are_built_from_scratch(toy, tmp_path):
     assert searcher_of(Translator(tmp_path / "run/best/model.pt", "de", "en")).tokenizer.can_read("w51")
 
 
+@pytest.mark.slow
 def test_members_are_built_from_a_language_model_without_parallel_text(hub, tmp_path):
     for language, lines in (("en", ENGLISH), ("de", GERMAN), ("fr", ENGLISH[::-1]), ("cs", GERMAN[::-1])):
         (tmp_path / f"mono.{language}").write_text("\n".join(lines))
@@ -156,6 +162,7 @@ def test_mistakes_are_found_before_any_job(toy, members, tmp_path, flags, messag
     assert not (tmp_path / "stages").exists()
 
 
+@pytest.mark.slow
 def test_a_folder_of_something_else_is_refused(toy, members, finished, tmp_path):
     (tmp_path / "notes.txt").touch()
     with pytest.raises(InputError, match="is not a run's folder"):

@@ -9,6 +9,7 @@ from commands import assert_same, best, generate, interactive
 from fairseq import checkpoint_utils, options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.sequence_generator import SequenceGenerator
+from marks import slow
 
 from fairseq_ext.loading.checkpoints import read_checkpoint
 
@@ -26,8 +27,10 @@ def compare(toy, flags, task="bilingual"):
 @pytest.mark.parametrize(
     ("architecture", "backend"),
     [
-        *((name, "fused") for name in ("post-norm", "pre-norm", "learned", "uneven", "bart")),
-        *((name, "general") for name in ("projected", "adaptive", "lstm", "fconv")),
+        *((name, "fused") for name in ("post-norm", "pre-norm", "learned")),
+        *((name, "general") for name in ("projected", "lstm")),
+        *(slow(name, "fused") for name in ("uneven", "bart")),  # each is trained for this test alone
+        *(slow(name, "general") for name in ("adaptive", "fconv")),
     ],
 )
 def test_architectures(toy, architecture, backend, caplog):
@@ -50,7 +53,7 @@ def test_ensembles(toy, members, flags):
     compare(toy, f"--path {':'.join(map(toy.model, members))} {flags}")
 
 
-@pytest.mark.parametrize("task", ["bilingual", "m2m"])
+@pytest.mark.parametrize("task", [slow("bilingual"), "m2m"])
 @pytest.mark.parametrize(
     "flags",
     [
@@ -69,7 +72,7 @@ def test_search_options(toy, task, flags):
     compare(toy, f"--path {toy.model(task=task)} {flags}", task)
 
 
-@pytest.mark.parametrize("task", ["bilingual", "m2m"])
+@pytest.mark.parametrize("task", [slow("bilingual"), "m2m"])
 @pytest.mark.parametrize("kind", ["", "--sampling-topk 4", "--sampling-topp 0.8"])
 def test_sampling_draws_the_same_samples(toy, task, kind):
     flags = f"--path {toy.model(task=task)} {SHORT} --sampling {kind} --beam 3 --nbest 3 --batch-size 1 --seed 3"
@@ -99,7 +102,7 @@ def test_language_model(toy, tmp_path):
     assert_same(interactive(f"{toy.flags()} {SHORT} {flags}", toy.lines("en"), tmp_path), ours)
 
 
-@pytest.mark.parametrize("architecture", ["pre-norm", "lstm", "align"])
+@pytest.mark.parametrize("architecture", ["pre-norm", "lstm", slow("align")])
 def test_hard_alignment(toy, architecture):
     ours, stock = compare(toy, f"--path {toy.model(architecture)} --print-alignment --nbest 2")
     assert [[line.alignment for line in lines] for lines in ours.values()] == [
@@ -129,6 +132,7 @@ def test_interactive_equals_generate(toy, task, tmp_path):
     assert_same(interactive(f"{flags} --buffer-size 8 --batch-size 4", toy.lines("en"), tmp_path), generate(flags))
 
 
+@pytest.mark.slow
 def test_mbart_equals_the_stock_generator(toy):
     path = toy.model("bart", "mbart")
     model, words = slow_rule.load(toy.flags("mbart"), path)
@@ -147,7 +151,7 @@ def test_fixed_dictionary(toy):
     compare(toy, flags, "m2m")
 
 
-@pytest.mark.parametrize("precision", ["--bf16", "--fp16"])
+@pytest.mark.parametrize("precision", ["--bf16", slow("--fp16")])
 def test_half_precision_stays_close(toy, precision):
     flags = f"{toy.flags()} --path {toy.model()}:{toy.model('small')} {SHORT}"
     exact, rough = (generate(f"{flags} --score-reference {extra}") for extra in ("", precision))

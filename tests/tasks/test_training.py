@@ -10,6 +10,7 @@ import pytest
 import sacrebleu
 import torch
 from commands import best, generate, run, weights
+from marks import slow
 from toy import ARCHITECTURES, PAIRS, TRAINING
 
 from fairseq_ext.backends.process import multiply_with_onednn
@@ -23,7 +24,7 @@ def train(toy, task, folder, flags, stock=False):
     return folder / "checkpoint_last.pt"
 
 
-@pytest.mark.parametrize("task", ["bilingual", "m2m", "source-tag", "replacing", "mbart"])
+@pytest.mark.parametrize("task", ["bilingual", "m2m", *map(slow, ["source-tag", "replacing", "mbart"])])
 def test_eval_bleu_scores_the_current_weights(toy, task, tmp_path, caplog):
     validation = '--eval-bleu --eval-bleu-args \'{"beam": 2, "max_len_b": 12}\' --validate-interval-updates 20'
     with caplog.at_level(logging.INFO):
@@ -57,6 +58,7 @@ def test_bf16_and_tensorboard(toy, tmp_path):
     assert list(tmp_path.glob("board/valid/events.*"))
 
 
+@pytest.mark.slow
 def test_hydra_trains_a_model_that_stock_fairseq_runs(toy, tmp_path):
     task = {"data": str(toy.data), "langs": "en,de,fr", "lang_pairs": PAIRS, "encoder_langtok": "src"}
     config = {

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from commands import ext, generate, run, weights
+from marks import slow
 from places import FORMATS
 from tiny_hub import ENGLISH, GERMAN
 from toy import ARCHITECTURES
@@ -54,9 +55,10 @@ def store(toy, folder, task="bilingual", flags="--score-reference", pair="en-de"
 @pytest.mark.parametrize(
     ("task", "architecture"),
     [
-        *((task, "pre-norm") for task in ("m2m", "replacing", "mbart")),
+        ("m2m", "pre-norm"),
         ("bilingual", "post-norm"),
-        ("bilingual", "lstm"),
+        *(slow(task, "pre-norm") for task in ("replacing", "mbart")),
+        slow("bilingual", "lstm"),
     ],
 )
 def test_alpha_0_on_stored_references_is_stock_training(toy, train, task, architecture, tmp_path):
@@ -70,7 +72,7 @@ def test_alpha_0_on_stored_references_is_stock_training(toy, train, task, archit
         )
 
 
-@pytest.mark.parametrize("tail", ["bucket", "renormalize"])
+@pytest.mark.parametrize("tail", ["bucket", slow("renormalize")])
 def test_stored_and_live_teachers_agree(toy, train, tail, tmp_path):
     """The teachers place their tags in two ways, and the student in a third."""
     teachers = f"{toy.model(task='m2m')}:{toy.model(task='source-tag')}"
@@ -97,7 +99,7 @@ def test_a_student_that_is_its_teacher_has_no_divergence(toy, train, task, tmp_p
 
 
 @pytest.mark.parametrize("teacher", ["stored", "live"])
-@pytest.mark.parametrize("family", ["llama", "gemma", "gpt2", "t5", "mbart50"])
+@pytest.mark.parametrize("family", ["llama", "t5", *map(slow, ["gemma", "gpt2", "mbart50"])])
 def test_a_hub_student_that_is_its_teacher_has_no_divergence(hub, train, family, teacher, tmp_path, monkeypatch):
     for language, lines in (("en", ENGLISH), ("de", GERMAN)):
         (tmp_path / f"text.{language}").write_text("\n".join(lines))
@@ -133,7 +135,7 @@ def test_mixing_and_back_translation(toy, train, tmp_path):
     assert log["bsz"] == 1800 and log["kl"] > 0
 
 
-@pytest.mark.parametrize("precision", ["--fp16", "--bf16"])
+@pytest.mark.parametrize("precision", [slow("--fp16"), "--bf16"])
 def test_half_precision_follows_full_precision(toy, train, precision, tmp_path):
     flags = f"{student(toy)} {DISTIL} --batch-size 64 --max-update 4 --fp16-init-scale 4 --fp16-no-flatten-grads"
     for labels in (f"--soft-targets {store(toy, tmp_path / 'store')}", f"--teacher {toy.model()}"):
@@ -142,6 +144,7 @@ def test_half_precision_follows_full_precision(toy, train, precision, tmp_path):
         assert [log["loss"] for log in rough] == pytest.approx([log["loss"] for log in exact], rel=0.03)
 
 
+@pytest.mark.slow
 def test_resuming_tensorboard_and_stock_fairseq(toy, train, tmp_path):
     flags = f"{student(toy, 'm2m')} {DISTIL} --soft-targets {store(toy, tmp_path / 'store', 'm2m')} --batch-size 256"
     train(f"{flags} --max-update 2 --parallel-copies 1 --tensorboard-logdir {tmp_path}/board")
@@ -175,6 +178,7 @@ cli_main()
 """
 
 
+@pytest.mark.slow
 def test_two_workers_equal_one_that_accumulates(toy, train, tmp_path, caplog):
     flags = f"{student(toy, architecture='post-norm')} {DISTIL} --soft-targets {store(toy, tmp_path / 'store')}"
     flags = flags + " --batch-size 64 --max-update 3 --batch-size-valid 4"

@@ -7,6 +7,7 @@ import peft
 import pytest
 import torch
 from commands import assert_same, ext, generate, run, searcher_of
+from marks import slow
 from tiny_hub import CAUSAL, ENGLISH, GERMAN
 from tiny_hub_reference import reference_input, reference_probabilities
 
@@ -53,10 +54,10 @@ def test_the_loss_covers_the_translation_only(hub, train, family):
 @pytest.mark.parametrize(
     ("family", "lora"),
     [
-        ("t5-gated", ""),
-        ("small100", "--lora-rank 2"),
+        slow("t5-gated", ""),
+        slow("small100", "--lora-rank 2"),
         ("qwen3", "--lora-rank 4 --lora-targets v_proj,up_proj"),
-        ("gemma", "--lora-rank 2"),
+        slow("gemma", "--lora-rank 2"),
     ],
 )
 def test_training_resumes_and_exports(hub, train, family, lora, tmp_path):

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from commands import ext
+from commands import ext, judge_loops_as
 from text_forms import FORMS
 from tiny_hub import ENGLISH, GERMAN
 
@@ -50,7 +50,7 @@ def test_the_stream_reads_only_a_buffer_ahead(toy):
 
 @pytest.mark.parametrize("loops", [False, True])
 def test_output_that_reaches_the_limit_gets_room_unless_it_loops(toy, loops, monkeypatch):
-    monkeypatch.setattr("fairseq_ext.decoding.screening.repeats_itself", lambda source, output: loops)
+    judge_loops_as(loops, monkeypatch)
     (line,) = Translator(toy.model(), fit_max_len=True, max_len_b=15, min_len=15, beam=1).report(["w1"])
     (roomy,) = Translator(toy.model(), max_len_b=60, min_len=15, beam=1).report(["w1"])
     assert ("cut" in line.flags) == loops and "cut" not in roomy.flags

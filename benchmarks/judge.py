@@ -2,7 +2,8 @@
 
 python -m benchmarks.judge [--similarity-model NAME]
 
-Weights and thresholds were chosen on the odd lines of each file, counted from 1, so the even ones are held out.
+The risk's weights were fitted on the odd rows of the labelled file, counted from 1, so the even ones are held out.
+The rules for names and numbers have seen both halves of the references.
 """
 
 import argparse
@@ -25,7 +26,7 @@ from fairseq_ext.judging.judge import Judge
 from fairseq_ext.judging.language_id import OffTargetDetector
 from fairseq_ext.judging.similarity import Encoder, load_encoder
 
-HALVES = {"tuned on": slice(0, None, 2), "held out": slice(1, None, 2)}
+HALVES = {"odd": slice(0, None, 2), "even": slice(1, None, 2)}
 LABELS = ("repetitions", "strong-unsupport", "full-unsupport")
 CORPORA = {
     NEWS: ("de", "fr", "cs", "ro", "hi", "bn", "ml", "ur"),
@@ -76,8 +77,8 @@ def auc(bad: np.ndarray, good: np.ndarray) -> float:
 
 
 def report_false_alarms(encoder: Encoder | None) -> None:
-    """With an encoder, which is slow, only on the held-out lines from English."""
-    lines = HALVES["held out"] if encoder else slice(None)
+    """With an encoder, which is slow, only on the even lines from English."""
+    lines = HALVES["even"] if encoder else slice(None)
     totals: dict[str, list[bool]] = {}
     for corpus, (source, target) in directions():
         if encoder and source != "en":
@@ -86,7 +87,7 @@ def report_false_alarms(encoder: Encoder | None) -> None:
         judge, start = Judge(source, target, encoder).load(), time.process_time()
         verdicts = judge.assess(*texts)
         took = (time.process_time() - start) / len(verdicts)
-        halves = {"held out": verdicts} if encoder else {title: verdicts[half] for title, half in HALVES.items()}
+        halves = {"even": verdicts} if encoder else {title: verdicts[half] for title, half in HALVES.items()}
         cells = []
         for title, own in halves.items():
             flagged = [bool(each.flags) for each in own]
@@ -129,7 +130,7 @@ def report_oscillation(rows: Sequence[dict[str, str]]) -> None:
 
 def report_faults_put_in() -> None:
     for language in ("de", "fr", "cs", "ro"):
-        sources, references = (read(FIXTURES, NEWS, code, HALVES["held out"]) for code in ("en", language))
+        sources, references = (read(FIXTURES, NEWS, code, HALVES["even"]) for code in ("en", language))
         judge, cells = Judge("en", language), []
         for fault, pairs in with_faults(sources, references).items():
             verdicts = judge.assess(*zip(*pairs, strict=True))

@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -17,7 +18,8 @@ from fairseq_ext.judging import similarity
 from fairseq_ext.judging.judge import Judge
 from fairseq_ext.judging.similarity import load_encoder
 
-pytest.importorskip("sentence_transformers")
+# Not importorskip: the import takes seconds, which every run would pay as it collects.
+pytestmark = pytest.mark.skipif(not find_spec("sentence_transformers"), reason="it needs the similarity extra")
 
 WIDTH = 16
 FERRY = "The ferry leaves at noon and takes the cars to the island."

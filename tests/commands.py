@@ -149,8 +149,13 @@ def parse(output):
     return dict(sorted(found.items()))
 
 
+def generate_log(flags):
+    """Without workers: fairseq-generate leaves them to the garbage collector, which waits 5 seconds for each."""
+    return run("generate", f"{flags} --num-workers 0")
+
+
 def generate(flags):
-    return parse(run("generate", f"{flags} --num-workers 0"))
+    return parse(generate_log(flags))
 
 
 def interactive(flags, lines, folder):

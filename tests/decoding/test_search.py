@@ -1,7 +1,7 @@
 """Properties of the search that hold whatever the method."""
 
 import pytest
-from commands import Core, assert_same, best, generate, interactive, run
+from commands import Core, assert_same, best, generate, generate_log, interactive
 from marks import slow
 
 from fairseq_ext.backends.fused import backend, indexed, linear
@@ -74,7 +74,7 @@ def test_blank_lines_and_unmet_constraints_get_an_answer(toy, tmp_path, caplog):
 
 
 def test_the_tag_can_be_kept(toy):
-    output = run("generate", f"{toy.flags('m2m')} --path {toy.model(task='m2m')} --keep-inference-langtok")
+    output = generate_log(f"{toy.flags('m2m')} --path {toy.model(task='m2m')} --keep-inference-langtok")
     assert output.count("\t__de__") == 3 * 12  # T, H and D lines
 
 

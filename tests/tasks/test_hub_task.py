@@ -1,7 +1,7 @@
 """Hub models under fairseq's commands."""
 
 import pytest
-from commands import assert_same, ext, generate, interactive, run
+from commands import assert_same, ext, generate, generate_log, interactive, run
 from marks import slow
 from tiny_hub import ENGLISH, GERMAN
 
@@ -25,4 +25,4 @@ def test_stock_commands(hub, family, workers, tmp_path):
     found = generate(f"{tmp_path}/bin {flags}")
     assert_same(interactive(f"{tmp_path}/model {flags}", ENGLISH, tmp_path), found)
     assert [lines[0].text for lines in generate(f"{tmp_path}/bin {flags} --score-reference").values()] == GERMAN
-    assert f"S-1\t{ENGLISH[1]}\n" in run("generate", f"{tmp_path}/bin {flags}")
+    assert f"S-1\t{ENGLISH[1]}\n" in generate_log(f"{tmp_path}/bin {flags}")

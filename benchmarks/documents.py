@@ -19,8 +19,6 @@ from spanned_text import lost_spans, with_spans
 
 from benchmarks import FIXTURES
 from fairseq_ext import Translator
-from fairseq_ext.judging.faults import flags_of
-from fairseq_ext.judging.language_id import OffTargetDetector
 from fairseq_ext.text.documents import split_line
 from fairseq_ext.text.spans import mark_spans
 
@@ -177,16 +175,15 @@ def prompts() -> Rows:
 
 
 def references() -> Rows:
-    """How human translations of news fare: under SmolLM2's length limits, and under the flags that need no model."""
-    yield "target", "over 200 tokens and twice the source", "over the fitted limit", "over four times that", "flagged"
+    """How human translations of news fare under SmolLM2's length limits."""
+    yield "target", "over 200 tokens and twice the source", "over the fitted limit", "over four times that"
     for language in ("de", "cs", "hi", "ur", "bn", "ml"):
-        translator, detector = Translator(SMOLLM, "en", language), OffTargetDetector("en", language)
+        translator = Translator(SMOLLM, "en", language)
         pairs = list(zip(*texts(NEWS, f"en-{language}", slice(500)), strict=True))
         sizes = [[len(searcher_of(translator).tokenizer.encode(text)) for text in pair] for pair in pairs]
         ratio = searcher_of(translator).tokenizer.length_ratio
         limits = [lambda n: max(200, 2 * n), *(lambda n, k=k, r=ratio: k * (r * n + 10) for k in (1, 4))]
         counts = [sum(b > limit(a) for a, b in sizes) for limit in limits]
-        counts.append(sum(bool(flags_of(*pair, detector)) for pair in pairs))
         yield language, *(f"{count / len(pairs):.1%}" for count in counts)
 
 

@@ -24,6 +24,10 @@ class InputError(ExtError, ValueError):
     """A flag, file or checkpoint cannot be used."""
 
 
+class VocabularyError(InputError):
+    """Models, or a model and a dictionary, do not have one vocabulary."""
+
+
 class ModelError(ExtError, RuntimeError):
     """A model gave unusable output."""
 

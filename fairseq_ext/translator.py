@@ -11,19 +11,26 @@ from typing import Any, overload
 
 from typing_extensions import Unpack
 
-from fairseq_ext.decoding.flagged import FlaggedContrast
 from fairseq_ext.decoding.options import MethodOptions
 from fairseq_ext.decoding.recording import StreamRecorder
+from fairseq_ext.decoding.repair import Repairer
+from fairseq_ext.decoding.screening import text_judge
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import flag_name, from_keywords
 from fairseq_ext.gc_threshold import collecting_seldom
+from fairseq_ext.judging.choosing import Coefficients, Weighting
+from fairseq_ext.judging.judge import Judge
 from fairseq_ext.judging.language_id import load_identifier
+from fairseq_ext.judging.similarity import load_encoder
+from fairseq_ext.libraries import require
 from fairseq_ext.text.layouts import Direction
+from fairseq_ext.translation.combining import Combiner
 from fairseq_ext.translation.documents import DocumentTranslator, Line
-from fairseq_ext.translation.ensemble import Ensemble
+from fairseq_ext.translation.ensemble import Ensemble, checked_groups
 from fairseq_ext.translation.keywords import Keywords, MethodKeywords
-from fairseq_ext.translation.options import PathLike, TranslatorOptions
+from fairseq_ext.translation.options import PathLike, TextMethod, TranslatorOptions
 from fairseq_ext.translation.report import Candidate, Tally, Translation
+from fairseq_ext.translation.searcher import Searcher
 from fairseq_ext.translation.sentences import SentenceTranslator
 
 logger = logging.getLogger(__name__)
@@ -61,16 +68,20 @@ class Translator:
     def _load(self, options: TranslatorOptions, on_progress: Callable[[int], object] = lambda _: None) -> None:
         load_identifier()
         self.options, self.method = options, options.method
-        self._ensembles = [ensemble := Ensemble(options, on_progress)]
+        groups, similarity_model = checked_groups(options), self.method.similarity_model
+        self._encoder = load_encoder(similarity_model) if similarity_model else None
+        self._ensembles = [Ensemble(group, options, on_progress) for group in groups]
         self._documents: dict[Direction, DocumentTranslator] = {}
+        self._searchers: list[Searcher] = []
         # A bilingual checkpoint may call its sides src and tgt.
-        self.languages = options.languages.filled_from(ensemble.direction)
-        searcher, workers = self._for().sentences.searcher, ensemble.workers(ensemble.direction).count
-        self._recorder = StreamRecorder(ensemble.recorder(searcher)) if self.method.save_soft_targets else None
+        self.languages = options.languages.filled_from(self._ensembles[0].direction)
+        self._for()
+        searcher, first = self._searchers[0], self._ensembles[0]
+        self._recorder = StreamRecorder(first.recorder(searcher)) if self.method.save_soft_targets else None
         self._tally = Tally()
+        workers = first.workers(first.direction).count
         default_buffer = max(searcher.batch_size, 32) * BATCHES_PER_BUFFER * workers
         self.buffer_size: int = max(options.text.buffer_size, 0) or default_buffer
-        load_identifier().result()  # before any worker is forked
 
     @overload
     def translate(self, text: str, *, source_lang: str | None = None, target_lang: str | None = None) -> str: ...  # type: ignore[overload-overlap]
@@ -154,10 +165,7 @@ class Translator:
         target_lang: str | None = None,
     ) -> float | list[float]:
         """For each pair, the mean natural log-probability of the translation's tokens, without contrast."""
-        given, translated = _texts(sources), _texts(translations)
-        if len(given) != len(translated):
-            raise InputError(f"there are {len(given):,} sources and {len(translated):,} translations")
-        documents, pairs = self._for(source_lang, target_lang), list(zip(given, translated, strict=True))
+        documents, pairs = self._for(source_lang, target_lang), _pairs(sources, translations)
         scores = [each for part in self._parts(pairs) for each in documents.score(part)]
         return scores[0] if isinstance(sources, str) else scores
 
@@ -165,9 +173,30 @@ class Translator:
         """The same loaded models under other ensemble and contrast settings. It stores no soft targets."""
         other = copy.copy(self)
         other.method = self._changed_method(self.method if method is None else method, changes)
-        other._documents, other._recorder, other._tally = {}, None, Tally()
+        other._documents, other._searchers, other._recorder, other._tally = {}, [], None, Tally()
         other._for()
         return other
+
+    def learn_weights(self, sources: Iterable[str], references: Iterable[str]) -> dict[str, Any]:
+        """Keywords that weigh models of several vocabularies by how they do on these validation pairs."""
+        if len(self._ensembles) < 2:
+            raise InputError("the models have one vocabulary, so they decode together: tune searches their weights")
+        given, method = self.method.member_weights(len(self.options.paths)), self.method
+        active = [ensemble for ensemble in self._ensembles if ensemble.weight(method)]
+        judged = self.with_method(candidates=method.candidates or self.options.search.beam, score_weight=1)
+        weighting = judged._for().learn_weighting(_pairs(sources, references))
+        weights = [0.0] * len(given)
+        for ensemble, weight in zip(active, weighting.systems, strict=True):
+            for place in ensemble.group.places:
+                weights[place] = weight * given[place] / ensemble.weight(method)
+        learnt = {"ensemble_weights": ",".join(f"{weight / max(weights):.3g}" for weight in weights)}
+        if weighting.alone is not None:
+            return {**learnt, "candidates": 0}
+        return {**learnt, **{f"{name}_weight": value for name, value in weighting.coefficients._asdict().items()}}
+
+    def groups(self) -> list[list[int]]:
+        """The places of the models that share each vocabulary."""
+        return [ensemble.group.places for ensemble in self._ensembles]
 
     def files(self) -> list[Path]:
         """Those that the models were read from."""
@@ -175,9 +204,9 @@ class Translator:
 
     def finish(self) -> None:
         """Log how many lines were doubtful, and mark the store of `save_soft_targets` as whole."""
-        for documents in self._documents.values():
-            if isinstance(runner := documents.sentences.searcher.runner, FlaggedContrast):
-                logger.info(runner.summary())
+        for searcher in self._searchers:
+            if isinstance(searcher.runner, Repairer):
+                logger.info(searcher.runner.summary())
         logger.log(logging.WARNING if self._tally.doubtful else logging.INFO, self._tally.summary())
         if self._recorder:
             self._recorder.finish()
@@ -187,7 +216,7 @@ class Translator:
         for ensemble in self._ensembles:
             ensemble.close()
         self._ensembles.clear()
-        self._documents, self._recorder = {}, None
+        self._documents, self._searchers, self._recorder, self._encoder = {}, [], None, None
 
     def __enter__(self) -> "Translator":
         return self
@@ -205,10 +234,24 @@ class Translator:
             raise InputError("the translator has been closed")
         languages = Direction(source_lang or "", target_lang or "").filled_from(self.languages)
         if languages not in self._documents:
-            (ensemble,) = self._ensembles
-            sentences = SentenceTranslator(ensemble.searcher(ensemble.loader.spell(languages), self.method), languages)
-            self._documents[languages] = DocumentTranslator(sentences, languages, splits=not self.options.text.no_split)
+            splits = not self.options.text.no_split
+            self._documents[languages] = DocumentTranslator(self._system(languages), languages, splits=splits)
         return self._documents[languages]
+
+    def _system(self, languages: Direction) -> SentenceTranslator | Combiner:
+        method, judge = self.method, text_judge(languages)
+        if self._encoder:
+            judge = Judge(*languages, self._encoder)
+        weights = {ensemble: weight for ensemble in self._ensembles if (weight := ensemble.weight(method))}
+        searchers = [ensemble.searcher(languages, method, judge) for ensemble in weights]
+        self._searchers += searchers
+        groups = [SentenceTranslator(searcher, judge) for searcher in searchers]
+        if len(groups) == 1 and method.candidates <= 1:
+            return groups[0]
+        require("choosing among candidates", "fastchrf")
+        coefficients = Coefficients(method.risk_weight, method.similarity_weight, method.score_weight)
+        weighting = Weighting(tuple(weights.values()), coefficients)
+        return Combiner(groups, weighting, method.candidates or self.options.search.beam)
 
     def _translate(self, documents: DocumentTranslator, buffer: Sequence[Line]) -> list[Translation]:
         results = documents.translate(buffer, self._recorder)
@@ -220,21 +263,30 @@ class Translator:
     def _parts(self, items: list[Any]) -> Iterator[list[Any]]:
         return (items[start : start + self.buffer_size] for start in range(0, len(items), self.buffer_size))
 
-    def _changed_method(self, method: MethodOptions, changes: Any) -> MethodOptions:
+    def _changed_method(self, method: MethodOptions, changes: Any) -> TextMethod:
         if not isinstance(method, MethodOptions):
             raise InputError(f"with_method takes keywords such as source_contrast=0.5, not a {type(method).__name__}")
         changeable = MethodKeywords.__annotations__
         for name in changes.keys() - changeable.keys():
             raise InputError(f"with_method cannot set {name}, only {', '.join(changeable)}")
-        fixed = {item.name: getattr(self.method, item.name) for item in fields(method) if item.name not in changeable}
+        fixed = {
+            item.name: getattr(self.method, item.name) for item in fields(TextMethod) if item.name not in changeable
+        }
         for name, value in fixed.items():
-            if getattr(method, name) not in (value, getattr(MethodOptions, name)):
+            if getattr(method, name, value) not in (value, getattr(TextMethod, name)):
                 raise InputError(f"{flag_name(name)} is fixed when the models are loaded")
-        method = from_keywords(MethodOptions, {**vars(method), **changes, **fixed})
-        method.check()
-        if method.amateur_path() not in (None, self.options.method.amateur_path()):
-            raise InputError(f"the amateur {method.amateur} is not loaded: give it to Translator itself")
-        return replace(method, save_soft_targets=None)
+        checked = from_keywords(TextMethod, {**vars(method), **changes, **fixed})
+        checked.check()
+        if checked.amateur_path() not in (None, self.options.method.amateur_path()):
+            raise InputError(f"the amateur {checked.amateur} is not loaded: give it to Translator itself")
+        return replace(checked, save_soft_targets=None)
+
+
+def _pairs(sources: str | Iterable[str], translations: str | Iterable[str]) -> list[tuple[str, str]]:
+    given, translated = _texts(sources), _texts(translations)
+    if len(given) != len(translated):
+        raise InputError(f"there are {len(given):,} sources and {len(translated):,} translations")
+    return list(zip(given, translated, strict=True))
 
 
 def _texts(given: str | Iterable[str]) -> list[str]:

@@ -19,7 +19,7 @@ from fairseq_ext.decoding.batch import Batch
 from fairseq_ext.decoding.decoder import build_decoder
 from fairseq_ext.loading.checkpoints import read_checkpoint
 from fairseq_ext.loading.models import load_models
-from fairseq_ext.translation.ensemble import checked_loader
+from fairseq_ext.translation.ensemble import checked_groups
 from fairseq_ext.translation.options import TranslatorOptions
 from fairseq_ext.translation.searcher import Query
 
@@ -85,13 +85,14 @@ def framed(translator, text):
 
 def judge_loops_as(verdict, monkeypatch):
     """Makes the decoder find a loop in every output, or in none."""
-    monkeypatch.setattr("fairseq_ext.decoding.screening.repeats_itself", lambda source, output: verdict)
+    monkeypatch.setattr("fairseq_ext.decoding.decoder.repeats_itself", lambda source, output: verdict)
 
 
 def open_models(flags):
     """The options that `flags` of `fairseq-ext translate` give, the loader, and the amateur's path."""
     options = TranslatorOptions.from_flags(shlex.split(flags))
-    return options, *checked_loader(options)
+    (group,) = checked_groups(options)
+    return options, group.loader, group.amateur
 
 
 class Core:

@@ -23,7 +23,7 @@ def main(arguments: Sequence[str]) -> None:
     store = Store(own.store)
     pair = ["-s", store.manifest.source_lang, "-t", store.manifest.target_lang]
     options = TranslatorOptions.from_flags([*flags, "--any-direction", *pair])
-    loader, _ = checked_loader(options)
+    loader = checked_loader(options)
     tokenizer = loader.tokenizer(loader.spell(options.languages))
     dropped = filter_store(store, tokenizer, own.output, own.detached_below, own.similarity_model)
     print(f"dropped {dropped.total():,} of {len(store):,} sentences: {listed(dropped)}")

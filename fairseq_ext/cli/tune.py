@@ -43,8 +43,14 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _trial(trial: "Trial") -> dict[str, Any]:
-    counts = {name: len(getattr(trial.result, name)) for name in ("off_target", "oscillating")}
-    return {"flags": shlex.join(trial.method.as_flags()), "chrf": trial.chrf, **counts, "seconds": trial.seconds}
+    return {
+        "flags": shlex.join(trial.method.as_flags()),
+        "chrf": trial.chrf,
+        "lines": len(trial.lines),
+        "off_target": int(trial.flagged("off-target", "copied").sum()),
+        "oscillating": int(trial.flagged("oscillating").sum()),
+        "seconds": trial.seconds,
+    }
 
 
 def _as_json(outcome: "Outcome") -> dict[str, Any]:
@@ -52,19 +58,25 @@ def _as_json(outcome: "Outcome") -> dict[str, Any]:
         **_trial(outcome.best),
         "gain": outcome.best.chrf - outcome.plain.chrf,
         "p_value": outcome.p_value,
-        "lines": outcome.plain.result.lines,
-        "finished": outcome.finished,
+        "finished": not outcome.untried,
         "trials": list(map(_trial, outcome.trials)),
+        "untried": outcome.untried,
     }
 
 
 def _as_text(outcome: "Outcome") -> str:
     plain, best = outcome.plain, outcome.best
-    lines = [f"Tried {len(outcome.trials)} settings on {plain.result.lines:,} lines."]
-    if not outcome.finished:
-        lines.append("The time ran out before the search ended: a larger --budget may find more.")
+    lines = [f"Tried {len(outcome.trials)} settings on up to {len(plain.lines):,} lines."]
+    if outcome.untried:
+        lines.append(f"The time ran out, so these were not tried to the end: {'; '.join(outcome.untried)}.")
+    if best is plain and outcome.untried:
+        return "\n".join(
+            [*lines, f"No setting so far clearly beats plain decoding's chrF2 of {plain.chrf:.2f}: raise --budget."]
+        )
     if best is plain:
-        return "\n".join([*lines, f"Plain decoding is best, with chrF2 {plain.chrf:.2f}: nothing beat it clearly."])
+        return "\n".join(
+            [*lines, f"Plain decoding is best of these, with chrF2 {plain.chrf:.2f}: none beat it clearly."]
+        )
     before, after = _trial(plain), _trial(best)
     lines.append(
         f"chrF2 {plain.chrf:.2f} -> {best.chrf:.2f}, a gain of {best.chrf - plain.chrf:.2f} over plain decoding "

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from fairseq_ext.decoding.beams import Hypothesis
 from fairseq_ext.decoding.options import MethodOptions, SearchOptions
+from fairseq_ext.decoding.screening import Screening
 from fairseq_ext.text.layouts import Direction, Tokens
 
-COLUMNS = ("sources", "targets", "prefixes", "ids")
+COLUMNS = ("sources", "targets", "prefixes", "banned", "ids")
 
 Results = list[list[Hypothesis]]  # for each sentence of a batch
 
@@ -22,13 +23,15 @@ class Batch(NamedTuple):
     direction: Direction
     sources: Sequence[Tokens]
     targets: Sequence[Tokens] | None = None  # to score, in place of a search
+    targets_are_ended: bool = False  # they have their end token already
     prefixes: Sequence[Tokens] | None = None  # forced after any leading tags
+    banned: Sequence[Tokens] | None = None  # tokens that the translation may not have
     constraints: Tensor | None = None  # as fairseq packs them
     ids: Sequence[int] | None = None  # the sentences' numbers in their input
     top_k: int = 0  # give the best hypothesis its distributions, over this many tokens
     method: MethodOptions | None = None  # in place of the decoder's own
     options: SearchOptions | None = None  # likewise
-    screen: int = 0  # look for faults in this many hypotheses, and put the first with the fewest first
+    screening: Screening | None = None
 
     @staticmethod
     def joined(batches: Sequence["Batch"]) -> "Batch":

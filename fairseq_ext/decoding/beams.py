@@ -11,6 +11,8 @@ import numpy as np
 
 from fairseq_ext.decoding.options import SearchOptions
 from fairseq_ext.decoding.scores import Candidates
+from fairseq_ext.judging.evidence import Evidence
+from fairseq_ext.judging.judge import Verdict
 
 
 class Hypothesis(NamedTuple):
@@ -18,9 +20,10 @@ class Hypothesis(NamedTuple):
     token_scores: np.ndarray
     score: float
     top: tuple[np.ndarray, np.ndarray] | None = None  # tokens and log-probabilities after the tags, (T, k)
-    faults: tuple[str, ...] = ()  # what the detectors found in its text, if they were asked
     cut: bool = False  # the length limit ended it
     repaired: bool = False  # it has replaced one that looked wrong
+    verdict: Verdict | None = None  # on its text alone, if it was screened
+    evidence: Evidence | None = None  # likewise
 
 
 def survivors(candidates: Sequence[Any], ends: Any, width: int, library: Any = np) -> tuple[Any, Any, list[Any]]:

@@ -17,11 +17,13 @@ from fairseq_ext.decoding.graphs import Graphs
 from fairseq_ext.decoding.model import ModelSet
 from fairseq_ext.decoding.options import MethodOptions, SearchOptions
 from fairseq_ext.decoding.rule import Rule
-from fairseq_ext.decoding.screening import TextScreen
+from fairseq_ext.decoding.screening import Screening, TextReader, text_judge
 from fairseq_ext.decoding.search import Limits, Search
 from fairseq_ext.decoding.strategies import BeamStrategy, SamplingStrategy, SeededSamplingStrategy, StrategyFactory
 from fairseq_ext.decoding.views import Encodings, Views
 from fairseq_ext.errors import InputError
+from fairseq_ext.judging.evidence import Evidence, support_of
+from fairseq_ext.judging.oscillation import repeats_itself
 from fairseq_ext.text.layouts import Direction, Tokens, leading_tags
 
 logger = logging.getLogger(__name__)
@@ -49,7 +51,6 @@ def build_decoder(
         models,
         method,
         _within_vocabulary(search, tokenizer.vocab_size),
-        TextScreen(models.members[0]),
         seed=seed,
         seeds_each_sentence=bool(method.save_soft_targets),  # a store may be finished later, or by shards
         length_ratio=tokenizer.length_ratio if method.fit_max_len else 0,
@@ -75,7 +76,6 @@ class Decoder:
     loaded: ModelSet
     method: MethodOptions
     options: SearchOptions
-    screen: TextScreen
     seed: int
     seeds_each_sentence: bool  # its samples then depend on its id alone, and not on its batch
     length_ratio: float  # with it, the length limit is fitted to each source
@@ -90,6 +90,7 @@ class Decoder:
         self._amateurs = next(filter(None, found), Amateurs())
         self.models = ModelSet(members, self._amateurs.models, self.loaded.language_models)  # those that run
         self.layout, self.tokenizer, self.device = members[0].layout, members[0].tokenizer, members[0].backend.device
+        self.reader = TextReader(members[0])
         self._inputs: dict[Direction, list[Inputs]] = {}
 
     def prepare(self, direction: Direction) -> None:
@@ -99,8 +100,6 @@ class Decoder:
         for inputs in self._contrastive_inputs(direction):
             if not inputs.weights:
                 logger.warning("%s has no effect", inputs.description)
-        if self.method.contrast_when == "flagged":
-            self.screen.prepare(direction)
 
     def _contrastive_inputs(self, direction: Direction) -> list[Inputs]:
         if direction not in self._inputs:
@@ -117,30 +116,38 @@ class Decoder:
             return other.run(batch._replace(method=None, options=None))
         encodings: Encodings = {}
         if batch.targets is not None:
-            closing = self.layout.closing(batch.direction)
-            return [
-                [scored] for scored in self._score(batch, [target + closing for target in batch.targets], encodings)
-            ]
+            closing = () if batch.targets_are_ended else self.layout.closing(batch.direction)
+            return [[each] for each in self._score(batch, [target + closing for target in batch.targets], encodings)]
         results = self._translate(batch, encodings)
-        if batch.screen:
-            for source, found in zip(batch.sources, results, strict=True):
-                self._put_sound_first(source, found, batch)
+        if batch.screening:
+            self._screen(batch, batch.screening, results)
         if batch.top_k:
             # A second pass over the best hypothesis costs less than keeping the top k of every beam.
-            lead = len(leading_tags(self.layout, batch.direction))
-            written = [tuple(found[0].tokens[lead:].tolist()) for found in results]
+            written = [self.written(found[0], batch.direction) for found in results]
             for found, scored in zip(results, self._score(batch, written, encodings), strict=True):
                 found[0] = found[0]._replace(top=scored.top)
         return [found[: self.nbest] for found in results]
 
-    def _put_sound_first(self, source: Tokens, found: list[Hypothesis], batch: Batch) -> None:
-        faults = []
-        for hypothesis in found[: batch.screen]:
-            faults.append(self.screen(source, tuple(hypothesis.tokens.tolist()), batch.direction))
-            if not faults[-1]:
-                break
-        fewest = min(faults, key=len)
-        found.insert(0, found.pop(faults.index(fewest))._replace(faults=fewest))
+    def written(self, hypothesis: Hypothesis, direction: Direction) -> Tokens:
+        """Its tokens after any leading tags, with its end."""
+        return tuple(hypothesis.tokens[len(leading_tags(self.layout, direction)) :].tolist())
+
+    def _screen(self, batch: Batch, screening: Screening, results: Results) -> None:
+        direction, written = batch.direction, [self.written(found[0], batch.direction) for found in results]
+        outputs = [self.reader.output(tokens, direction) for tokens in written]
+        verdicts = text_judge(screening.languages).assess(list(map(self.reader.source, batch.sources)), outputs)
+        totals = [float(found[0].token_scores[-len(own) :].sum()) for found, own in zip(results, written, strict=True)]
+        is_plain = not self.method.has_contrast()  # else the scores are no log-probabilities
+        rows = [row for row, own in enumerate(written) if is_plain and totals[row] / len(own) < screening.support_below]
+        without_source = Batch(direction, [(self.tokenizer.filler,)] * len(rows))
+        scored = self._score(without_source, [written[row] for row in rows], {}) if rows else []
+        priors = {
+            row: float(each.token_scores[-len(written[row]) :].sum()) for row, each in zip(rows, scored, strict=True)
+        }
+        for row, found in enumerate(results):
+            support = support_of(totals[row], priors[row]) if row in priors else None
+            evidence = Evidence(totals[row] / len(written[row]), support, found[0].cut)
+            found[0] = found[0]._replace(verdict=verdicts[row], evidence=evidence)
 
     def _translate(self, batch: Batch, encodings: Encodings) -> Results:
         results = self._search(batch, encodings)
@@ -154,7 +161,10 @@ class Decoder:
     def _needs_room(self, batch: Batch, row: int, found: list[Hypothesis]) -> bool:
         """Also if the cut hypothesis is not the best: its forced end may have put a shorter one ahead."""
         cut = next((hypothesis for hypothesis in found if hypothesis.cut), None)
-        return bool(cut and not self.screen.loops(batch.sources[row], tuple(cut.tokens.tolist()), batch.direction))
+        if cut is None:
+            return False
+        output = self.reader.output(self.written(cut, batch.direction), batch.direction)
+        return not repeats_itself(self.reader.source(batch.sources[row]), output)
 
     def _search(self, batch: Batch, encodings: Encodings, stretch: int = 1) -> Results:
         sources, direction = batch.sources, batch.direction
@@ -164,6 +174,8 @@ class Decoder:
         strategy = self._strategy(batch, end, contrastive=rule.is_contrastive(views.logits()))
         pairs = zip(sources, batch.prefixes or [()] * len(sources), strict=True)
         limits = [self._limits(source, prefix, direction, stretch) for source, prefix in pairs]
+        for row, banned in enumerate(batch.banned or ()):
+            limits[row] = limits[row]._replace(banned=banned)
         results = Search(views, rule, strategy, self.options, limits, self.tokenizer.special, end, self.graphs).run()
         return [
             [each._replace(cut=True) if len(each.tokens) > own.longest else each for each in found]

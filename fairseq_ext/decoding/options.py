@@ -5,6 +5,8 @@ import math
 from dataclasses import dataclass, fields, replace
 from typing import Optional, TypeVar
 
+from typing_extensions import Self
+
 from fairseq_ext.decoding.contrast import TERMS, ContrastFlags
 from fairseq_ext.decoding.contrast.amateurs import AMATEUR_PLAUSIBILITY
 from fairseq_ext.errors import InputError
@@ -43,8 +45,10 @@ class MethodOptions(ContrastFlags, EnsembleFlags):
         None,
         f"rule out tokens below this share of the best one; {AMATEUR_PLAUSIBILITY} with an amateur, else 0",
     )
-    contrast_when: str = flag("always", "always, or flagged: only where plain decoding looks wrong")
-    detached_below: float = flag(-1.0, "flag a translation whose mean natural log-probability is below this")
+    contrast_when: str = flag("always", "always, or flagged: decode plainly, and repair what looks wrong")
+    detached_below: Optional[float] = flag(
+        None, "call a translation detached if its mean log-probability is below this, not by its source's support"
+    )
     save_soft_targets: Optional[str] = flag(None, "a folder to store the output in, with its top-k distributions")
     soft_targets_k: int = flag(20, "how many tokens each stored distribution has, or a live teacher's")
     fit_max_len: bool = flag(False, "suit the length limit to the target's script, and give cut output more room")
@@ -58,7 +62,7 @@ class MethodOptions(ContrastFlags, EnsembleFlags):
             raise InputError(f"--ensemble-mode must be prob or logprob, not {self.ensemble_mode!r}")
         if self.contrast_when not in ("always", "flagged"):
             raise InputError(f"--contrast-when must be always or flagged, not {self.contrast_when!r}")
-        if not self.detached_below <= 0:
+        if self.detached_below is not None and not self.detached_below <= 0:
             raise InputError(f"--detached-below must be 0 or less, not {self.detached_below}")
         for term in TERMS:
             term.check(self)
@@ -71,7 +75,7 @@ class MethodOptions(ContrastFlags, EnsembleFlags):
     def has_contrast(self) -> bool:
         return any(getattr(self, term.switches[0]) for term in TERMS)
 
-    def without_contrast(self) -> "MethodOptions":
+    def without_contrast(self) -> Self:
         defaults = {name: getattr(MethodOptions, name) for term in TERMS for name in term.switches}
         return replace(self, plausibility=None, **defaults)
 
@@ -80,7 +84,7 @@ class MethodOptions(ContrastFlags, EnsembleFlags):
         return [word for pair in pairs for word in pair]
 
     def _warn_of_idle_flags(self) -> None:
-        if self.contrast_when == "always" and self.detached_below != MethodOptions.detached_below:
+        if self.contrast_when == "always" and self.detached_below is not None:
             logger.warning("--detached-below changes no translation without --contrast-when flagged")
         chooses_terms = self.contrast_when == "flagged" and not self.has_contrast()  # and keeps their other flags
         for term in TERMS:

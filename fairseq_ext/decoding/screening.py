@@ -1,40 +1,36 @@
-"""Shows the detectors the text behind a sentence's tokens."""
+"""Shows the judge the text behind a sentence's tokens."""
 
-import logging
+import functools
+import math
+from typing import NamedTuple
 
 from fairseq_ext.decoding.model import Model
-from fairseq_ext.judging.language_id import OffTargetDetector
-from fairseq_ext.judging.oscillation import repeats_itself
+from fairseq_ext.judging.judge import Judge, load_judge
 from fairseq_ext.text.layouts import Direction, Tokens, framing_tokens
 
-logger = logging.getLogger(__name__)
 
-OSCILLATING = "oscillating"
+class Screening(NamedTuple):
+    """Asks a decoder for a verdict on each sentence's best hypothesis, and for the model's evidence."""
+
+    languages: Direction  # as the user names them
+    support_below: float = math.inf  # support takes a second pass, so only a lower confidence than this gets it
 
 
-class TextScreen:
+class TextReader:
     def __init__(self, model: Model) -> None:
         self.tokenizer, self.layout = model.tokenizer, model.layout
-        self._detectors: dict[Direction, OffTargetDetector] = {}
 
-    def prepare(self, direction: Direction) -> OffTargetDetector:
-        """Called before workers are forked, it loads the language identifier once for all."""
-        if direction not in self._detectors:
-            self._detectors[direction] = OffTargetDetector(*direction)
-            if not self._detectors[direction].knows_target:
-                logger.warning(
-                    "the language identifier does not know %r: off-target output is not flagged", direction[1]
-                )
-        return self._detectors[direction]
+    def source(self, tokens: Tokens) -> str:
+        return self.tokenizer.readable(tokens, source=True)
 
-    def __call__(self, source: Tokens, output: Tokens, direction: Direction) -> tuple[str, ...]:
-        pair = self._texts(source, output, direction)
-        faults = [OSCILLATING if repeats_itself(*pair) else None, self.prepare(direction).classify(pair[1])]
-        return tuple(filter(None, faults))
+    def output(self, tokens: Tokens, direction: Direction) -> str:
+        return self.tokenizer.readable(tokens, framing_tokens(self.layout, direction))
 
-    def loops(self, source: Tokens, output: Tokens, direction: Direction) -> bool:
-        return repeats_itself(*self._texts(source, output, direction))
+    def letters(self, token: int) -> int:
+        return sum(map(str.isalpha, self.tokenizer.readable([token])))
 
-    def _texts(self, source: Tokens, output: Tokens, direction: Direction) -> tuple[str, str]:
-        hidden = framing_tokens(self.layout, direction)
-        return self.tokenizer.readable(source, source=True), self.tokenizer.readable(output, hidden)
+
+@functools.lru_cache(64)
+def text_judge(languages: Direction) -> Judge:
+    """It has no encoder, so forked workers can share it. Ask for it once before they are forked."""
+    return load_judge(*languages)

@@ -29,6 +29,7 @@ class Limits(NamedTuple):
     shortest: int
     longest: int
     may_open_quote: bool = True
+    banned: Tokens = ()
 
 
 @dataclass
@@ -54,6 +55,8 @@ class Search:
             ends=self.masks.ends,
             options=self.options,
         )
+        has_bans = self.options.no_repeat_ngram_size or any(limits.banned for limits in self.limits)
+        self.is_plain = type(self.strategy) is BeamStrategy and not has_bans  # it needs only the rule and the masks
         self.number = self.graphs_from = 0  # the next step, and the first that a graph may take
         newest = self._choose()
         while (parents := self._keep_unfinished(newest)) is not None:
@@ -84,7 +87,7 @@ class Search:
 
     def _replay(self, parents: np.ndarray) -> np.ndarray | None:
         """As `_choose`, for several steps in which no token is forced. None if there are none to take."""
-        if not (self.graphs and is_plain_search(self.strategy, self.options)):
+        if not (self.graphs and self.is_plain):
             return None
         steps = min(STEPS, *(limits.longest - self.number for limits in self.limits))
         last_forced = max(len(limits.forced) for limits in self.limits)
@@ -109,7 +112,7 @@ class Search:
             scores = Scores(torch.empty_like(plain()))
         else:
             # Most steps never need `plain`, and spare a copy by masking the logits themselves.
-            needs_plain = some_forced or not is_plain_search(self.strategy, self.options)
+            needs_plain = some_forced or not self.is_plain
             scores = self._mask(self._prepare(self.rule.score(logits, keep_logits=needs_plain)), number)
         if some_forced:
             tokens = torch.tensor([-1 if token is None else token for token in forced], device=self.views.device)
@@ -143,6 +146,9 @@ class Search:
         unquoted = self._marked([not limits.may_open_quote for limits in self.limits]) if number == 0 else None
         if unquoted is not None:
             scores.ban_where(unquoted, torch.tensor([*self.special.quotes], device=self.views.device))
+        if banned := [(row, token) for row, limits in enumerate(self.limits) for token in limits.banned]:
+            rows, tokens = torch.tensor(banned, device=self.views.device).unbind(1)
+            scores.ban(rows, slice(None), tokens)
         if 0 < self.options.no_repeat_ngram_size <= number:
             scores.ban(*repeating_tokens(scores.beside(self.beams.tokens[:, :, 1:]), self.options.no_repeat_ngram_size))
         return scores
@@ -171,11 +177,6 @@ class Search:
         if np.isnan(best).any():
             raise self.views.nan_error()
         return scores.beside(best == -math.inf).expand(-1, self.beams.width)
-
-
-def is_plain_search(strategy: BeamStrategy, options: SearchOptions) -> bool:
-    """Whether a step needs no more than the rule and the `Masks`."""
-    return type(strategy) is BeamStrategy and not options.no_repeat_ngram_size
 
 
 def repeating_tokens(tokens: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:

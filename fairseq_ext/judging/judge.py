@@ -15,6 +15,7 @@ from fairseq_ext.judging.names import compare_names
 from fairseq_ext.judging.numbers import compare_numbers
 from fairseq_ext.judging.oscillation import repeats_itself, repetition
 from fairseq_ext.judging.similarity import Encoder, load_encoder
+from fairseq_ext.judging.untranslated import is_partly_untranslated, untranslated_words
 from fairseq_ext.text.spans import LETTER, without_spans
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ RISKS = {
     "copied": 0.8,
     "unknown": 0.8,
     "detached": 0.7,
+    "untranslated": 0.6,
     "too-short": 0.5,
     "too-long": 0.5,
     "numbers": 0.5,
@@ -59,6 +61,8 @@ class Verdict:
     similarity: float | None = None  # from 0 to 1, given an encoder
     fidelity: Fidelity = field(default_factory=Fidelity)  # to the source's names, numbers and spans
     off_target: str | None = None  # one of `language_id.KINDS`; a copied line has one too
+    length_deviation: float = 0.0  # too short from -1 down, and too long from 1 up
+    untranslated: tuple[str, ...] = ()  # the words that were left in the source's language
 
     @property
     def risk(self) -> float:
@@ -128,6 +132,7 @@ class Judge:
         fidelity = Fidelity.of_all([numbers, names, spans])
         deviation = length_deviation(source, output, *self.languages)
         off_target = self.detector.classify(output, source)
+        left = untranslated_words(source, output, *self.languages)
         is_copy = output.casefold().split() == source.casefold().split()
         faults = {
             "empty": not output.strip(),
@@ -137,6 +142,7 @@ class Judge:
         }
         # What is no translation at all has these too, and they would say nothing more.
         symptoms = {
+            "untranslated": is_partly_untranslated(left),
             "too-short": deviation <= -1,
             "too-long": deviation >= 1,
             "numbers": numbers.is_changed,
@@ -146,7 +152,7 @@ class Judge:
         }
         flags = in_order(flag for flag, holds in (faults if any(faults.values()) else symptoms).items() if holds)
         doubt = _doubt(repetition(source, output), deviation, fidelity, similarity)
-        return Verdict(flags, doubt, similarity, fidelity, off_target)
+        return Verdict(flags, doubt, similarity, fidelity, off_target, deviation, left)
 
     def _needs_translating(self, source: str) -> bool:
         """Whether it is more than a name, a title, an interjection or a few words quoted in another language."""

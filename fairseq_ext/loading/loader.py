@@ -14,7 +14,7 @@ from fairseq_ext.decoding.contrast.base import Context
 from fairseq_ext.decoding.model import Model
 from fairseq_ext.decoding.options import MethodOptions, SearchOptions
 from fairseq_ext.errors import InputError
-from fairseq_ext.judging.language_id import check_libraries
+from fairseq_ext.libraries import require
 from fairseq_ext.loading.options import LoadOptions
 from fairseq_ext.text.layouts import Direction, Layout, framing_tokens
 from fairseq_ext.text.tokenizer import Tokenizer
@@ -75,7 +75,7 @@ class Loader(ABC):
         layouts = [self.layout(path, direction) for path in self.members or [UNNAMED]]
         contrastive_inputs(method, Context(direction, layouts, self.tokenizer(direction), seed))
         if method.contrast_when == "flagged":
-            check_libraries()
+            require("--contrast-when flagged", "langcodes", "py3langid", "wordfreq", "unicode_rbnf", "fastchrf")
 
     def adopt(self, module: Any, path: str, direction: Direction | None) -> Model:
         """A module that is on its device, as a model."""

@@ -11,7 +11,7 @@ import torch
 
 from fairseq_ext.decoding.model import ModelSet
 from fairseq_ext.decoding.options import SearchOptions
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, VocabularyError
 from fairseq_ext.flags import changed, flag_name
 from fairseq_ext.loading.checkpoints import Checkpoint, inspect_checkpoint
 from fairseq_ext.loading.loader import Loader
@@ -67,7 +67,7 @@ def open_loader(
 
     for each in found:
         if not isinstance(each, Checkpoint):
-            raise InputError(f"{each.path} is a hub model, and {paths[0]} a fairseq model: their vocabularies differ")
+            raise VocabularyError(f"{each.path} is a hub model and {paths[0]} is not: their vocabularies differ")
     for name in changed(flags.prompt):
         raise InputError(f"{flag_name(name)} is for hub models, and {paths[0]} is a fairseq model")
     return open_checkpoints(checkpoints, paths, asked, flags.files, flags.others, options)

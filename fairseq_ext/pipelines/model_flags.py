@@ -66,7 +66,7 @@ class FairseqKind:
         self.checkpoint, self.pair = checkpoint, pair
         self.learning_rate = SCRATCH_LR if self.checkpoint.learning_rate is None else self.checkpoint.learning_rate
         options = TranslatorOptions.from_flags([f"--path={checkpoint.path}", *flags, "-s", pair[0], "-t", pair[1]])
-        self.loader: Any = checked_loader(options)[0]
+        self.loader: Any = checked_loader(options)
         folder, self.values = saved_flags.saved_values(checkpoint, options.models.files, pair)
         self.languages = saved_flags.known_languages(self.values)
         self.files = {file.name: file for file in sorted(folder.glob("dict*.txt"))}

@@ -1,44 +1,57 @@
-"""Searches the decoding settings on a validation set, one kind of setting at a time, within a time budget."""
+"""Searches the decoding settings on a validation set, within a time budget.
 
+Each setting races the best so far on more and more lines, and is dropped as soon as it is behind.
+"""
+
+import itertools
 import logging
 import random
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from fairseq_ext.decoding.options import MethodOptions
+import numpy as np
+
 from fairseq_ext.errors import InputError
-from fairseq_ext.evaluation.corpus import Corpus, Text
-from fairseq_ext.evaluation.results import Result
-from fairseq_ext.evaluation.scoring import ScoreOptions, score
-from fairseq_ext.text.languages import base_language
+from fairseq_ext.evaluation.counts import score_of, sentence_counts
+from fairseq_ext.evaluation.significance import paired_p_value
+from fairseq_ext.judging.judge import NO_TRANSLATION
+from fairseq_ext.pipelines.tuning_plan import Change, changes_to_try
+from fairseq_ext.text.lines import plain_line
+from fairseq_ext.translation.options import TextMethod
+from fairseq_ext.translation.report import Translation
 from fairseq_ext.translator import Translator
 
 logger = logging.getLogger(__name__)
 
-PROBE_LINES = 64  # timed first, to see how many lines the budget allows
+FIRST_LINES, GROWTH = 24, 3  # of a race's stages
+CLEAR_LINES = 70  # from here on, a setting that is behind at all is dropped
 FEWEST_LINES = 100  # on fewer, a gain is mostly chance
-PLANNED_DECODINGS = 80  # the cost of a whole search, in plain decodings
-FAULT_COST = 10  # chrF2 points for all lines being off-target or oscillating, so 0.1 for one in a hundred
+PLANNED_DECODINGS = 14  # what a whole search costs, in plain decodings of its lines
+UNKNOWN_COST = 3  # of a setting that has not been timed yet, in plain decodings
+FAULT_COST = 10  # chrF2 points for a line that is no translation, since a loop can raise chrF2
 LEAST_GAIN = 0.1  # what a change must bring
 SIGNIFICANCE = 0.1  # if the best setting's gain is likelier than this by chance, plain decoding is advised
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Trial:
-    method: MethodOptions
-    output: Text
-    result: Result
-    seconds: float
+    """One setting's translations of the first validation lines."""
+
+    method: TextMethod
+    lines: list[Translation] = field(default_factory=list)
+    counts: list[np.ndarray] = field(default_factory=list)  # of chrF2
+    seconds: float = 0.0
 
     @property
     def chrf(self) -> float:
-        return self.result.measures["chrf"].score
+        return score_of(np.sum(self.counts, 0))
 
-    @property
-    def merit(self) -> float:
-        faulty = {*self.result.off_target, *self.result.oscillating, *self.result.tng}
-        return self.chrf - FAULT_COST * len(faulty) / self.result.lines
+    def flagged(self, *flags: str) -> np.ndarray:
+        return np.array([any(flag in line.flags for flag in flags) for line in self.lines])
+
+    def merit(self, count: int) -> float:
+        return score_of(np.sum(self.counts[:count], 0)) - FAULT_COST * self.flagged(*NO_TRANSLATION)[:count].mean()
 
 
 @dataclass(frozen=True)
@@ -46,8 +59,12 @@ class Outcome:
     plain: Trial
     best: Trial  # the plain one, unless another is clearly better
     p_value: float | None
-    trials: Sequence[Trial]
-    finished: bool  # within the budget
+    trials: Sequence[Trial]  # that came to an end
+    untried: Sequence[str]  # for lack of time
+
+
+class _OutOfTime(Exception):
+    pass
 
 
 class Tuner:
@@ -55,99 +72,70 @@ class Tuner:
         self, translator: Translator, sources: Sequence[str], references: Sequence[str], seconds: float
     ) -> None:
         self.translator, self.deadline = translator, time.monotonic() + seconds
-        self.given = translator.method
-        self.plain = replace(self.given.without_contrast(), contrast_when="always", fit_max_len=False)
-        self.options = ScoreOptions(
-            source_lang=translator.languages.source, target_lang=translator.languages.target, resamples=0
-        )
-        self.trials: list[Trial] = []
-        self.finished = True
-        pairs = random.Random(0).sample(list(zip(sources, references, strict=True)), len(sources))
-        self._use(pairs[:PROBE_LINES])
-        per_line = self._decode(self.plain).seconds / len(self.source.lines)
-        self._use(pairs[: max(FEWEST_LINES, int(seconds / PLANNED_DECODINGS / per_line))])
-        logger.info("tuning on %d of %d lines", len(self.source.lines), len(sources))
+        self.pairs = random.Random(0).sample(list(zip(sources, references, strict=True)), len(sources))
+        self.plain = Trial(replace(translator.method.without_contrast(), contrast_when="always", fit_max_len=False))
+        self._translate(self.plain, min(FIRST_LINES, len(sources)))
+        affordable = int(seconds / self._seconds_a_line(self.plain))
+        wanted = max(affordable // PLANNED_DECODINGS, min(FEWEST_LINES, affordable // (2 * UNKNOWN_COST)))
+        del self.pairs[max(wanted, FIRST_LINES) :]
+        logger.info("tuning on %d of %d lines", len(self.pairs), len(sources))
+        self._translate(self.plain, len(self.pairs))
+        self.trials = [self.plain]
 
     def run(self) -> Outcome:
-        plain = best = self._try(self.plain)
-        assert plain and best
-        # The weights come twice: selective contrast repairs loops, so it can bear larger ones.
-        weights = [self._languages, self._sources]
-        for kind in [self._ensembles, *weights, self._selective, *weights, self._amateurs, self._selective]:
-            incumbent = best
-            for trial in filter(None, map(self._try, kind(incumbent.method))):
-                # Leaving good sentences alone is safer and mostly faster, so it wins a near tie.
-                needed = -LEAST_GAIN if kind == self._selective else LEAST_GAIN
-                if trial.merit > incumbent.merit + needed and (best is incumbent or trial.merit > best.merit):
-                    best = trial
+        plain = best = self.plain
+        untried = []
+        for change in changes_to_try(self.translator, plain.lines):
+            try:
+                best = self._race(change, best)
+            except _OutOfTime:
+                untried.append(change.name)
         if best is plain:
-            return Outcome(plain, plain, None, self.trials, self.finished)
-        corpus = Corpus(self.source, [plain.output, best.output], self.reference)
-        p_value = score(corpus, replace(self.options, resamples=1000))[1].measures["chrf"].p_value
-        clear = best.chrf > plain.chrf and p_value is not None and p_value < SIGNIFICANCE
-        return Outcome(plain, best if clear else plain, p_value, self.trials, self.finished)
+            return Outcome(plain, plain, None, self.trials, untried)
+        p_value = paired_p_value([np.array(plain.counts)], [np.array(best.counts)])
+        is_clear = best.chrf > plain.chrf and p_value < SIGNIFICANCE
+        return Outcome(plain, best if is_clear else plain, p_value, self.trials, untried)
 
-    def _ensembles(self, method: MethodOptions) -> Iterator[MethodOptions]:
-        members = range(len(self.translator.options.paths))
-        if len(members) > 1:
-            yield replace(method, ensemble_mode="logprob" if method.ensemble_mode == "prob" else "prob")
-            for own, others in ((3, 1), (0, 1), (1, 0)):  # a member favoured, left out, and alone
-                for member in members:
-                    weights = ",".join(str(own if each == member else others) for each in members)
-                    yield replace(method, ensemble_weights=weights)
-
-    def _languages(self, method: MethodOptions) -> Iterator[MethodOptions]:
-        for languages in ("en", "src"):
-            for weight in (1.0, 0.9, 0.5, 0.1):
-                source = min(method.source_contrast, round(1 - weight, 2))
-                yield replace(method, language_contrast=weight, contrast_langs=languages, source_contrast=source)
-
-    def _sources(self, method: MethodOptions) -> Iterator[MethodOptions]:
-        for weight in (0.7, 0.9, 0.5, 0.3, 0.1):
-            language = min(method.language_contrast, round(1 - weight, 2))
-            yield replace(method, source_contrast=weight, language_contrast=language)
-
-    def _amateurs(self, method: MethodOptions) -> Iterator[MethodOptions]:
-        amateurs = [self.given.amateur, "decoder-only", "attention-scale:0.25", "early-exit:1"]
-        for strength in ({}, {"amateur_weight": 0.2}):
-            for amateur in filter(None, dict.fromkeys(amateurs)):
-                yield replace(method, amateur=amateur, **strength)  # type: ignore[arg-type]
-
-    def _selective(self, method: MethodOptions) -> Iterator[MethodOptions]:
-        if method.has_contrast():
-            yield replace(method, contrast_when="flagged")
-
-    def _try(self, method: MethodOptions) -> Trial | None:
-        """None if the models cannot do this, if it equals an earlier trial, or if time is up."""
+    def _race(self, change: Change, best: Trial) -> Trial:
+        """The winner. A setting that the models cannot run, or that has been tried, is passed over."""
         try:
-            method = self._canonical(method)
+            if change.learns:
+                self._check_time(2 * len(self.pairs) * self._seconds_a_line(best))
+            trial = Trial(change.apply(best.method, self.pairs))
+            self.translator.with_method(trial.method)
         except InputError:
-            return None
-        if any(trial.method == method for trial in self.trials):
-            return None
-        if self.trials and time.monotonic() + max(trial.seconds for trial in self.trials) > self.deadline:
-            self.finished = False
-            return None
-        self.trials.append(self._decode(method))
-        logger.info("chrF2 %5.2f  %s", self.trials[-1].chrf, " ".join(method.as_flags()) or "plain")
-        return self.trials[-1]
+            return best
+        if any(trial.method == earlier.method for earlier in self.trials):
+            return best
+        for count in (min(FIRST_LINES * GROWTH**stage, len(self.pairs)) for stage in itertools.count()):
+            cost = self._seconds_a_line(trial) if trial.lines else UNKNOWN_COST * self._seconds_a_line(self.plain)
+            self._check_time(cost * (count - len(trial.lines)))
+            self._translate(trial, count)
+            gain = trial.merit(count) - best.merit(count)
+            if count == len(self.pairs) or gain < (0 if count >= CLEAR_LINES else -_standard_error(trial, best)):
+                break
+        self.trials.append(trial)
+        logger.info("%+5.2f on %d lines: %s", gain, count, " ".join(trial.method.as_flags()))
+        return trial if count == len(self.pairs) and gain > LEAST_GAIN else best
 
-    def _canonical(self, method: MethodOptions) -> MethodOptions:
-        """One spelling for settings that decode alike. Raises if the models cannot be run so."""
-        source, target = map(base_language, self.translator.languages)
-        wrong = source if method.contrast_langs == "src" else method.contrast_langs
-        if not method.language_contrast or wrong == target:
-            method = replace(method, language_contrast=0.0, contrast_langs=MethodOptions.contrast_langs)
-        elif wrong == source:
-            method = replace(method, contrast_langs="src")
-        self.translator.with_method(method)
-        return method
-
-    def _use(self, pairs: Sequence[tuple[str, str]]) -> None:
-        self.source, self.reference = (Text("validation", side) for side in zip(*pairs, strict=True))
-
-    def _decode(self, method: MethodOptions) -> Trial:
+    def _translate(self, trial: Trial, count: int) -> None:
+        if not (pairs := self.pairs[len(trial.lines) : count]):
+            return
         start = time.monotonic()
-        output = Text("trial", self.translator.with_method(method).translate(self.source.lines))
-        seconds = time.monotonic() - start
-        return Trial(method, output, score(Corpus(self.source, [output], self.reference), self.options)[0], seconds)
+        lines = list(self.translator.with_method(trial.method).report(source for source, _ in pairs))
+        trial.seconds += time.monotonic() - start
+        trial.lines += lines
+        trial.counts.extend(sentence_counts([plain_line(x.text) for x in lines], [plain_line(x) for _, x in pairs]))
+
+    def _seconds_a_line(self, trial: Trial) -> float:
+        return trial.seconds / len(trial.lines)
+
+    def _check_time(self, seconds: float) -> None:
+        if time.monotonic() + seconds > self.deadline:
+            raise _OutOfTime
+
+
+def _standard_error(trial: Trial, other: Trial) -> float:
+    """Of the difference in chrF2, on the trial's lines."""
+    gains = [score_of(own) - score_of(theirs) for own, theirs in zip(trial.counts, other.counts, strict=False)]
+    return float(np.std(gains) / np.sqrt(len(gains)))

@@ -10,10 +10,10 @@ import torch
 from fairseq_ext.backends.process import keep_freed_memory
 from fairseq_ext.decoding.batch import Runner
 from fairseq_ext.decoding.decoder import Decoder, build_decoder
-from fairseq_ext.decoding.flagged import FlaggedContrast
 from fairseq_ext.decoding.model import Model, ModelSet
 from fairseq_ext.decoding.options import MethodOptions, SearchOptions
 from fairseq_ext.decoding.recording import Recorder, open_store
+from fairseq_ext.decoding.repair import Repairer
 from fairseq_ext.decoding.workers import Workers, worker_count
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import from_config
@@ -97,7 +97,7 @@ class GeneratingTask(TaskSetUp):
             keep_freed_memory()
         workers = Workers(decoder, worker_count(decoder) if command.paths else 1)
         is_selective = decoder.method.contrast_when == "flagged"
-        selective = FlaggedContrast(workers, decoder, workers.count, decoder.method) if is_selective else None
+        selective = Repairer(workers, decoder, workers.count) if is_selective else None
         return Generator(
             self._recorded(selective or workers, decoder, args),
             self.batch_reader(),
@@ -146,12 +146,14 @@ class GeneratingTask(TaskSetUp):
             fused.append(self.loader.adopt_language_model(extras["lm_model"], name, weight, members[0]))
         elif search.lm_path:  # fairseq-interactive accepts --lm-path and does not load it
             fused.append(self.loader.language_model(search.lm_path, weight, like, members[0]))
+        # A program of the user's expects every hypothesis, and a repair looks through them.
+        needs_beam = not command.only_decodes or method.contrast_when == "flagged"
         return build_decoder(
             ModelSet(members, amateurs, fused),
             method,
             search,
             seed=command.seed,
-            nbest=max(flags.nbest, 1) if command.only_decodes else None,  # a program of the user's expects them all
+            nbest=None if needs_beam else max(flags.nbest, 1),
             strategy=stock_strategy(search, self.vocabulary, getattr(flags, "constraints", None), allowed_tokens),
         )
 

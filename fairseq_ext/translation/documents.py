@@ -6,10 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fairseq_ext.decoding.batch import Runner
+from fairseq_ext.judging.choosing import Weighting
+from fairseq_ext.judging.learning import learn_weighting
 from fairseq_ext.text.documents import Cell, copy_line, join_line, split_line, with_code_blocks
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.lines import LONGEST_LINE
 from fairseq_ext.text.spans import Marked
+from fairseq_ext.translation.combining import Combiner
 from fairseq_ext.translation.pairs import paired
 from fairseq_ext.translation.report import Candidate, Translation
 from fairseq_ext.translation.sentences import Choice, SentenceTranslator
@@ -23,7 +26,7 @@ class Line(NamedTuple):
 
 
 class DocumentTranslator:
-    def __init__(self, sentences: SentenceTranslator, languages: Direction, *, splits: bool) -> None:
+    def __init__(self, sentences: SentenceTranslator | Combiner, languages: Direction, *, splits: bool) -> None:
         self.sentences, self.languages, self.splits = sentences, languages, splits
 
     def buffers(self, lines: Iterable[str], size: int) -> Iterator[list[Line]]:
@@ -43,25 +46,25 @@ class DocumentTranslator:
         """`first_runner` gets each sentence's first attempt."""
         lines = list(map(self._cells, buffer))
         translated = (
-            best.translation for (best,) in self.sentences.translate(_sentences_in(lines), first_runner=first_runner)
+            best.translation for best, *_ in self.sentences.translate(_sentences_in(lines), first_runner=first_runner)
         )
         return [_joined([cells], [next(translated) for _ in _sentences_in([cells])]) for cells in lines]
 
     def candidates(self, texts: Sequence[str], count: int) -> list[list[Candidate]]:
-        """For each text its translation, and then the others that score best."""
+        """For each text its translation, and then the next best."""
         documents = [list(map(self._cells, self._marked(text.split("\n")))) for text in texts]
         sentences = [sentence for lines in documents for sentence in _sentences_in(lines)]
-        choices = iter(self.sentences.translate(sentences, count))
+        choices = map(_distinct, self.sentences.translate(sentences, count))
         found = []
         for lines in documents:
             mixes = _best_mixes([next(choices) for _ in _sentences_in(lines)], count)
             found.append([_joined(lines, parts) for parts in mixes])
         pairs = [(text, each.text) for text, own in zip(texts, found, strict=True) for each in own]
         scores = iter(self.score(pairs))
-        results = []
+        results, is_by_score = [], isinstance(self.sentences, SentenceTranslator)
         for own in found:
             best, *others = (Candidate(each.text, next(scores), each.flags, each.risk) for each in own)
-            results.append([best, *sorted(others, key=lambda candidate: -candidate.score)])
+            results.append([best, *(sorted(others, key=lambda each: -each.score) if is_by_score else others)])
         return results
 
     def score(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
@@ -71,6 +74,20 @@ class DocumentTranslator:
             for source, target in pairs
         ]
         return self.sentences.score(groups)
+
+    def learn_weighting(self, pairs: Sequence[tuple[str, str]]) -> Weighting:
+        """From sources and their references. Only those that have as many sentences as each other can serve."""
+        assert isinstance(self.sentences, Combiner)
+        sentences, references = [], []
+        for source, reference in pairs:
+            own = [each for each in _sentences_in(map(self._cells, self._marked(source.split("\n")))) if each.has_words]
+            wanted = [reference] if len(own) == 1 else self._prose(reference, self.languages.target)
+            if len(own) == len(wanted):
+                sentences += own
+                references += wanted
+        pools = self.sentences.pools(sentences, self.sentences.count)
+        lines = [[candidate for candidate, _ in pool] for pool in pools]
+        return learn_weighting(lines, references, len(self.sentences.groups)).weighting
 
     def _marked(self, lines: Iterable[str], *, read_ahead: bool = True) -> Iterator[Line]:
         if not self.splits:
@@ -98,6 +115,13 @@ def _sentences_in(lines: Iterable[Sequence[Cell]]) -> list[Marked]:
 def _joined(lines: Sequence[Sequence[Cell]], parts: Sequence[Translation]) -> Translation:
     texts = (part.text for part in parts)
     return Translation.of_parts("\n".join(join_line(cells, texts) for cells in lines), parts)
+
+
+def _distinct(choices: Sequence[Choice]) -> list[Choice]:
+    firsts: dict[str, Choice] = {}
+    for choice in choices:
+        firsts.setdefault(choice.text, choice)
+    return list(firsts.values())
 
 
 def _best_mixes(choices: Sequence[Sequence[Choice]], count: int) -> list[list[Translation]]:

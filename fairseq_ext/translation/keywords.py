@@ -22,13 +22,18 @@ class MethodKeywords(TypedDict, total=False):
     amateur_beta: float | None
     plausibility: float | None
     contrast_when: Literal["always", "flagged"]
-    detached_below: float
+    detached_below: float | None
+    candidates: int
+    risk_weight: float
+    similarity_weight: float
+    score_weight: float
 
 
 class Keywords(MethodKeywords, total=False):
     # Text
     no_split: bool
     any_direction: bool
+    similarity_model: File
     save_soft_targets: File
     soft_targets_k: int
     # Search

@@ -21,6 +21,7 @@ from fairseq_ext.flags import (
     names_in,
     refuse,
 )
+from fairseq_ext.judging.choosing import DEFAULT_COEFFICIENTS
 from fairseq_ext.loading.models import ModelFlags
 from fairseq_ext.loading.options import DeviceOptions, FileOptions, LoadOptions, read_overrides
 from fairseq_ext.text.layouts import Direction
@@ -43,7 +44,23 @@ class TextOptions:
     nbest: int = flag(1, "must be 1: Translator.candidates and fairseq-interactive give more")
 
 
-KINDS: tuple[Any, ...] = (TextOptions, FileOptions, PromptOptions, MethodOptions, SearchOptions, DeviceOptions)
+@dataclass
+class TextMethod(MethodOptions):
+    """With the options for choosing among candidates, which need raw text."""
+
+    candidates: int = flag(0, "choose by consensus among this many of each search; with several vocabularies, --beam")
+    similarity_model: Optional[str] = flag(None, "a multilingual sentence encoder that helps to judge")
+    risk_weight: float = flag(DEFAULT_COEFFICIENTS.risk, "what a candidate's risk counts for in that choice")
+    similarity_weight: float = flag(DEFAULT_COEFFICIENTS.similarity, "what its similarity to the source counts for")
+    score_weight: float = flag(DEFAULT_COEFFICIENTS.score, "what the models' score for it counts for")
+
+    def check(self) -> None:
+        super().check()
+        for name in ("candidates", "risk_weight", "similarity_weight", "score_weight"):
+            check_range(flag_name(name), getattr(self, name))
+
+
+KINDS: tuple[Any, ...] = (TextOptions, FileOptions, PromptOptions, TextMethod, SearchOptions, DeviceOptions)
 KEYWORDS = frozenset(item.name for kind in KINDS for item in fields(kind))
 
 
@@ -52,7 +69,7 @@ class TranslatorOptions:
     paths: Sequence[str]
     languages: Direction  # as the user wrote them; a bilingual checkpoint needs neither
     text: TextOptions
-    method: MethodOptions
+    method: TextMethod
     search: SearchOptions
     device: DeviceOptions
     models: ModelFlags

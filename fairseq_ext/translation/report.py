@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fairseq_ext.judging.faults import RISKS
+from fairseq_ext.judging.judge import in_order
 
 logger = logging.getLogger(__name__)
 
@@ -20,10 +20,9 @@ class Translation(NamedTuple):
 
     @staticmethod
     def of_parts(text: str, parts: Sequence["Translation"]) -> "Translation":
-        flags = {flag for part in parts for flag in part.flags}
         return Translation(
             text,
-            tuple(flag for flag in RISKS if flag in flags),
+            in_order(flag for part in parts for flag in part.flags),
             max((part.risk for part in parts), default=0.0),
             any(part.repaired for part in parts),
         )

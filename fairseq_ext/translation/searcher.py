@@ -9,9 +9,13 @@ import numpy as np
 from fairseq_ext.decoding.batch import Batch, Results, Runner
 from fairseq_ext.decoding.beams import Hypothesis
 from fairseq_ext.decoding.decoder import Decoder
-from fairseq_ext.decoding.options import MethodOptions
+from fairseq_ext.decoding.screening import Screening
+from fairseq_ext.judging.evidence import Evidence
+from fairseq_ext.judging.judge import Verdict
 from fairseq_ext.text.layouts import Direction, Tokens, leading_tags
 from fairseq_ext.text.spans import ANY_KIND
+
+UNSURE = -0.8  # a mean log-probability; above it, the support of unflagged output is not worth a second pass
 
 
 class Query(NamedTuple):
@@ -22,10 +26,10 @@ class Query(NamedTuple):
 class Output(NamedTuple):
     text: str
     total: float  # of its tokens' log-probabilities
-    confidence: float  # their mean
-    cut: bool = False
+    evidence: Evidence
     unknown: bool = False  # it has an <unk>
     repaired: bool = False
+    judged: tuple[str, Verdict] | None = None  # a text, and the verdict that a worker has given on it
 
 
 @dataclass
@@ -33,20 +37,21 @@ class Searcher:
     decoder: Decoder
     scorer: Runner
     runner: Runner  # for searches, with any repairs
-    method: MethodOptions
     hidden: Collection[int]
-    direction: Direction
+    direction: Direction  # in the models' own codes
+    languages: Direction  # as the user names them
     batch_size: int
     batch_tokens: int
 
     def __post_init__(self) -> None:
-        self.tokenizer, self.options = self.decoder.tokenizer, self.decoder.options
+        self.tokenizer, self.options, self.method = self.decoder.tokenizer, self.decoder.options, self.decoder.method
         self._lead = len(leading_tags(self.decoder.layout, self.direction))
 
     def search(self, queries: Sequence[Query], runner: Runner | None = None, **settings: Any) -> list[list[Output]]:
         """Each one's outputs, best first. `settings` are a `Batch`'s."""
         sources = [self.tokenizer.encode(query.text) for query in queries]
-        batch = Batch(self.direction, sources, ids=range(len(sources)), **settings)
+        screening = Screening(self.languages, UNSURE)
+        batch = Batch(self.direction, sources, ids=range(len(sources)), screening=screening, **settings)
         results = self._in_batches(runner or self.runner, batch)
         return [
             list(map(self._output, found if query.whole_beam else found[:1]))
@@ -69,7 +74,9 @@ class Searcher:
         tokens, scores = hypothesis.tokens.tolist(), hypothesis.token_scores[self._lead :].tolist()
         text = " ".join(ANY_KIND.sub("", self.tokenizer.decode(tokens, self.hidden)).split())
         unknown = self.tokenizer.special.unk in tokens
-        return Output(text, sum(scores), sum(scores) / len(scores), hypothesis.cut, unknown, hypothesis.repaired)
+        evidence = hypothesis.evidence or Evidence(sum(scores) / len(scores), cut=hypothesis.cut)
+        judged = (text, hypothesis.verdict) if hypothesis.verdict else None
+        return Output(text, sum(scores), evidence, unknown, hypothesis.repaired, judged)
 
     def _in_batches(self, runner: Runner, whole: Batch) -> Results:
         groups = list(self._groups(whole.sources))

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from fairseq_ext.decoding.batch import Runner
 from fairseq_ext.errors import InputError
-from fairseq_ext.judging.faults import flags_of, keeps_numbers, numbers_in, risk_of
-from fairseq_ext.judging.language_id import OffTargetDetector
+from fairseq_ext.judging.judge import Judge, Verdict
+from fairseq_ext.judging.numbers import compare_numbers, has_digits
 from fairseq_ext.text.capitals import in_capitals, in_normal_case, is_in_capitals
 from fairseq_ext.text.languages import language_name, script_of
-from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.sentences import LONGEST_PART, split_to_fit
 from fairseq_ext.text.spans import ANY_KIND, LETTER, Marked
 from fairseq_ext.text.stand_ins import BRACKETS, CODES, NAMES, NUMBERS, Brackets, Disguise, without_edges
@@ -29,8 +28,14 @@ MOST_UNREADABLE = 0.7  # of the words of a sentence that is still translated
 
 
 class Choice(NamedTuple):
-    translation: Translation
+    text: str
+    verdict: Verdict
+    repaired: bool = False
     merit: float = 0.0  # ranks a sentence's choices
+
+    @property
+    def translation(self) -> Translation:
+        return Translation(self.text, self.verdict.flags, self.verdict.risk, self.repaired)
 
 
 @dataclass
@@ -65,10 +70,10 @@ class Attempt:
 
 
 class SentenceTranslator:
-    def __init__(self, searcher: Searcher, languages: Direction) -> None:
-        self.searcher, self.languages, self.tokenizer = searcher, languages, searcher.tokenizer
+    def __init__(self, searcher: Searcher, judge: Judge) -> None:
+        self.searcher, self.languages, self.tokenizer = searcher, searcher.languages, searcher.tokenizer
         self.reader, self.speller = Reader(self.tokenizer), Speller(searcher)
-        self.detector = OffTargetDetector(*languages)
+        self.judge = judge
         decoder = searcher.decoder
         self.longest_target = min(member.backend.max_target_length for member in decoder.models.members)
         room = int(self.longest_target / self.tokenizer.length_ratio)
@@ -82,22 +87,27 @@ class SentenceTranslator:
     def translate(
         self, sentences: Sequence[Marked], count: int = 1, first_runner: Runner | None = None
     ) -> list[list[Choice]]:
-        """Up to `count` for each, best first. `first_runner` gets each sentence's first attempt."""
+        """Each one's choices, best first. Samples may repeat. `first_runner` gets each sentence's first attempt."""
         attempts = list(map(self._prepare, sentences))
-        done = {row: [Choice(self._copy(each))] for row, each in enumerate(attempts) if not each.has_words}
-        firsts = {row: each.first_disguise() for row, each in enumerate(attempts) if row not in done}
+        firsts = {row: each.first_disguise() for row, each in enumerate(attempts) if each.has_words}
+        found: dict[int, tuple[Disguise, list[Output]]] = {}
         others: list[tuple[int, Disguise]] = []
         beams = self._search([*firsts.values()], count, first_runner)
         for (row, disguise), beam in zip(firsts.items(), beams, strict=True):
-            if outputs := _whole_outputs(disguise, beam):
-                done[row] = self._choices(attempts[row], disguise, outputs, count)
+            if outputs := self._whole_outputs(disguise, beam):
+                found[row] = disguise, outputs[:count]
             else:
                 others += [(row, other) for other in attempts[row].other_disguises(disguise, beam)]
         # All at once, since a search of a few sentences takes nearly as long as one of many.
         for (row, disguise), beam in zip(others, self._search([other for _, other in others], count), strict=True):
-            if row not in done and (outputs := _whole_outputs(disguise, beam)):
-                done[row] = self._choices(attempts[row], disguise, outputs, count)
-        return [done[row] for row in range(len(attempts))]
+            if row not in found and (outputs := self._whole_outputs(disguise, beam)):
+                found[row] = disguise, outputs[:count]
+        drafts = [(attempts[row], disguise, output) for row, (disguise, own) in sorted(found.items()) for output in own]
+        choices = iter(self._judged(drafts))
+        return [
+            [next(choices) for _ in found[row][1]] if row in found else [_copy(each)]
+            for row, each in enumerate(attempts)
+        ]
 
     def can_score(self, source: str, translation: str) -> bool:
         if max(len(source), len(translation)) > LONGEST_PART:
@@ -105,12 +115,12 @@ class SentenceTranslator:
         tokens = len(self.tokenizer.encode(translation, target=True)) + FRAMING_TOKENS
         return len(self.tokenizer.encode(source)) <= self.longest and tokens <= self.longest_target
 
-    def score(self, groups: Sequence[Sequence[Pair]]) -> list[float]:
-        """Of each group of pairs as one text, on the scale that the search ranks by."""
-        pairs = list(dict.fromkeys(pair for group in groups for pair in group))
+    def score(self, texts: Sequence[Sequence[Pair]]) -> list[float]:
+        """Of each text, given as its pairs of sentences, on the scale that the search ranks by."""
+        pairs = list(dict.fromkeys(pair for text in texts for pair in text))
         found = self.searcher.token_scores([source for source, _ in pairs], [target for _, target in pairs])
         scores = dict(zip(pairs, found, strict=True))
-        tokens = ([float(score) for pair in group for score in scores[pair]] for group in groups)
+        tokens = ([float(score) for pair in text for score in scores[pair]] for text in texts)
         return [self.searcher.options.normalised(sum(each), len(each)) if each else 0.0 for each in tokens]
 
     def _fits(self, text: str) -> bool:
@@ -142,7 +152,7 @@ class SentenceTranslator:
         queries = [
             Query(
                 " ".join(each.text.split()),
-                count > 1 or bool(each.slots or each.needs_brackets or numbers_in(each.text)),
+                count > 1 or bool(each.slots or each.needs_brackets or has_digits(each.text)),
             )
             for each in disguises
         ]
@@ -153,36 +163,36 @@ class SentenceTranslator:
             return bare_answers(self.searcher, queries, beams, language_name(target) if script_of(target) else target)
         return self.speller.respell(queries, beams)
 
-    def _choices(self, attempt: Attempt, disguise: Disguise, outputs: Sequence[Output], count: int) -> list[Choice]:
-        choices: dict[str, Choice] = {}
-        for output in outputs:
-            translation = self._finish(attempt, disguise, output)
-            choices.setdefault(translation.text, Choice(translation, output.confidence))
-            if len(choices) == count:
-                break
-        return list(choices.values())
+    def _whole_outputs(self, disguise: Disguise, beam: Sequence[Output]) -> list[Output]:
+        """Those that have the stand-ins and brackets, and first those that have the source's numbers too."""
+        whole = [each for each in beam if disguise.has_stand_ins(each.text) and disguise.has_brackets(each.text)]
+        if len(whole) < 2 or not has_digits(disguise.text):
+            return whole
+        return sorted(whole, key=lambda each: compare_numbers(disguise.text, each.text, *self.languages).is_changed)
 
-    def _finish(self, attempt: Attempt, disguise: Disguise, output: Output) -> Translation:
-        flags = flags_of(disguise.text, output.text, self.detector)
-        method = self.searcher.method
-        is_plain = not output.repaired if method.contrast_when == "flagged" else not method.has_contrast()
-        signs = {
-            "cut": output.cut,
-            "unknown": output.unknown,
-            "detached": is_plain and output.confidence < method.detached_below,
-            "span-guessed": disguise.guesses,
+    def _judged(self, drafts: Sequence[tuple[Attempt, Disguise, Output]]) -> list[Choice]:
+        """The workers have judged most already, unless spans were put back or an encoder is to have its say."""
+        pairs = [(draft[0].given.restored(), self._restored(*draft)) for draft in drafts]
+        verdicts = {
+            pair: output.judged[1]
+            for pair, (_, disguise, output) in zip(pairs, drafts, strict=True)
+            if output.judged and not self.judge.encoder and pair == (disguise.text, output.judged[0])
         }
-        flags += [flag for flag, is_there in signs.items() if is_there]
-        text = in_capitals(output.text, self.languages.target) if attempt.in_capitals else output.text
-        if text:
-            text = attempt.before + (disguise.restored(text) if attempt.sentence.spans else text) + attempt.after
-        return Translation(
-            text or attempt.given.restored(), tuple(flags), risk_of(flags, output.confidence), output.repaired
-        )
+        if missing := [pair for pair in pairs if pair not in verdicts]:
+            verdicts.update(zip(missing, self.judge.assess(*zip(*missing, strict=True)), strict=True))
+        method, choices = self.searcher.method, []
+        # Scores under contrast are no log-probabilities.
+        least = None if method.has_contrast() and method.contrast_when == "always" else method.detached_below
+        for (source, text), (_, disguise, output) in zip(pairs, drafts, strict=True):
+            signs = {"unknown": output.unknown, "span-guessed": disguise.guesses}
+            verdict = output.evidence.applied(verdicts[source, text], least)
+            verdict = verdict.with_evidence(flag for flag, holds in signs.items() if holds)
+            choices.append(Choice(text or source, verdict, output.repaired, output.evidence.confidence))
+        return choices
 
-    def _copy(self, attempt: Attempt) -> Translation:
-        flags = ("unreadable",) if attempt.is_unreadable else ()
-        return Translation(attempt.given.restored(), flags, risk_of(flags, 0))
+    def _restored(self, attempt: Attempt, disguise: Disguise, output: Output) -> str:
+        text = in_capitals(output.text, self.languages.target) if attempt.in_capitals else output.text
+        return text and attempt.before + (disguise.restored(text) if attempt.sentence.spans else text) + attempt.after
 
     @functools.cached_property
     def _stand_ins(self) -> list[list[str]]:
@@ -199,7 +209,5 @@ class SentenceTranslator:
         return self.tokenizer.can_read(text) and self.tokenizer.can_write(text)
 
 
-def _whole_outputs(disguise: Disguise, beam: Sequence[Output]) -> list[Output]:
-    """Those that have the stand-ins and brackets, and first those that have the source's numbers too."""
-    whole = [output for output in beam if disguise.has_stand_ins(output.text) and disguise.has_brackets(output.text)]
-    return sorted(whole, key=lambda output: not keeps_numbers(disguise.text, output.text)) if whole[1:] else whole
+def _copy(attempt: Attempt) -> Choice:
+    return Choice(attempt.given.restored(), Verdict(("unreadable",) if attempt.is_unreadable else ()))

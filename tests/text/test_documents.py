@@ -7,8 +7,7 @@ import pytest
 import sentencex
 from spanned_text import lost_spans, with_spans
 
-from fairseq_ext.judging.faults import fault_of, flags_of, risk_of
-from fairseq_ext.judging.language_id import OffTargetDetector
+from fairseq_ext.judging.judge import Judge
 from fairseq_ext.text.answers import translation_in
 from fairseq_ext.text.documents import LONGEST_CODE_BLOCK, join_line, sentences_of, split_line, with_code_blocks
 from fairseq_ext.text.sentences import join_sentences, split_to_fit
@@ -253,14 +252,20 @@ def test_the_translation_in_an_answer(source, answer, expected):
         ("Thanks.", "Das Hotel liegt ruhig und hat ein gutes Frühstück.", ["too-long"]),
         ("The ferry leaves at noon.", "The ferry leaves at noon.", ["copied"]),
         ("Acme Cloud", "Acme Cloud", []),
+        (
+            '"The roof was leaking badly," said the owner of the small hotel by the lake.',
+            '"The roof was leaking badly", sagte der Besitzer des kleinen Hotels am See.',
+            ["untranslated"],
+        ),
+        ("The team likes to watch Lord of the Flies.", "Das Team schaut sich gern Lord of the Flies an.", []),
     ],
 )
 def test_flags(source, output, flags):
-    assert flags_of(source, output, OffTargetDetector("en", "de")) == flags
-    assert (risk_of(flags, -0.9) >= 0.5) == bool(flags)
+    (verdict,) = Judge("en", "de").assess([source], [output])
+    assert list(verdict.flags) == flags and (verdict.risk >= 0.5) == bool(flags)
 
 
 @pytest.mark.parametrize("line", ["https://example.org/about/our-history", "#thinking #about #things @someone 🎉"])
 def test_no_detector_flags_a_line_of_spans(line):
-    detector = OffTargetDetector("en", "de")
-    assert not (fault_of(line, line, detector) or detector.classify(line))
+    (verdict,) = Judge("en", "de").assess([line], [line])
+    assert not (verdict.flags or verdict.off_target)

@@ -11,7 +11,7 @@ from fairseq import utils
 from fairseq.data import Dictionary
 from torch import Tensor
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, VocabularyError
 from fairseq_ext.loading.checkpoints import Checkpoint
 from fairseq_ext.text.vocabularies import fingerprint
 
@@ -57,17 +57,17 @@ def check_dictionaries(
         sizes = {c.path: _vocab_size(c, side, dictionary) for c in checkpoints if side in c.vocab_sizes}
         if len(set(sizes.values())) > 1:
             listed = ", ".join(f"{path} has {size:,} words" for path, size in sizes.items())
-            raise InputError(f"the models' {side} dictionaries differ: {listed}")
+            raise VocabularyError(f"the models' {side} dictionaries differ: {listed}")
         for path, size in sizes.items():
             if size != len(dictionary):
-                raise InputError(
+                raise VocabularyError(
                     f"{path} was trained with a {side} dictionary of {size:,} words, and the one given has "
                     f"{len(dictionary):,}, counting special symbols and language tags: check the data folder, "
                     "and --langs or --fixed-dictionary"
                 )
         for checkpoint in checkpoints:
             if checkpoint.fingerprints.get(side) not in (None, fingerprint(dictionary.symbols)):
-                raise InputError(
+                raise VocabularyError(
                     f"the {side} dictionaries differ: {checkpoint.path} was trained with one of the same size "
                     "as the one given, but with other words or in another order"
                 )
@@ -97,7 +97,7 @@ def _compare_with_own(checkpoint: Checkpoint, side: str, given: Any) -> None:
     words = {file: _symbols_in(file) for file in files}
     fitting = [file for file in files if len(words[file]) == given.words_in_file]
     if fitting and given.symbols[: given.words_in_file] not in words.values():
-        raise InputError(
+        raise VocabularyError(
             f"the {side} dictionaries differ: {given.file} has the size of {fitting[0]}, which belongs to "
             f"{checkpoint.path}, but other words or another order. "
             "If it is the right one, put a copy beside the checkpoint"
@@ -118,7 +118,7 @@ def _compare_saved(checkpoints: Sequence[Checkpoint], side: str, language: str) 
     symbols = {file: _symbols_in(file) for file in set(files.values())}
     for (path, file), (other_path, other_file) in itertools.pairwise(files.items()):
         if symbols[file] != symbols[other_file] and len(symbols[file]) == len(symbols[other_file]):
-            raise InputError(
+            raise VocabularyError(
                 f"the models' {side} dictionaries differ: {path} was trained with {file}, "
                 f"and {other_path} with {other_file}"
             )

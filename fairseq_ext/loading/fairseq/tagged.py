@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fairseq.data import Dictionary
 from fairseq.data.multilingual.multilingual_utils import get_lang_tok
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import VocabularyError
 from fairseq_ext.loading.checkpoints import Checkpoint
 from fairseq_ext.loading.fairseq.loader import FairseqLoader
 from fairseq_ext.text.languages import match_direction
@@ -99,7 +99,7 @@ class MultilingualLoader(_TaggedLoader):
             saved = checkpoint.flags.get("langs") or []
             saved = saved.split(",") if isinstance(saved, str) else list(saved)
             if any(name in saved and saved.index(name) != place for place, name in enumerate(languages)):
-                raise InputError(
+                raise VocabularyError(
                     f"the dictionaries differ in their language tags: {checkpoint.path} was trained with "
                     f"--langs {','.join(saved)}, and this command has {','.join(languages)}"
                 )

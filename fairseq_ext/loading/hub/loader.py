@@ -12,7 +12,7 @@ from fairseq_ext.backends.base import Backend
 from fairseq_ext.backends.fused import from_hub
 from fairseq_ext.backends.hub import HubBackend
 from fairseq_ext.decoding.options import SearchOptions
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, VocabularyError
 from fairseq_ext.flags import flag_name
 from fairseq_ext.loading.hub.families import layout_of, length_limits, taught_directions
 from fairseq_ext.loading.hub.lines import LineTokenizer
@@ -109,7 +109,7 @@ def _shared_symbols(tokenizer: HubTokenizer, recipes: Sequence[Recipe]) -> dict[
     symbols = {side: tokenizer.symbols(target=side == "target") for side in ("source", "target")}
     for other in {tokenizer_of(recipe.origin) for recipe in recipes} - {tokenizer}:
         if not tokenizer.reads_like(other):
-            raise InputError(f"the tokenizers of {tokenizer.origin.name} and {other.origin.name} differ")
+            raise VocabularyError(f"the tokenizers of {tokenizer.origin.name} and {other.origin.name} differ")
         for side, own in symbols.items():
             del own[len(other.symbols(target=side == "target")) :]
     return symbols

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from fairseq_ext.data.digests import PREFIX, bytes_digest, file_digest
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, VocabularyError
 from fairseq_ext.loading.checkpoints import STATE_KEY, STATE_VERSION, Checkpoint, inspect_checkpoint, read_checkpoint
 from fairseq_ext.loading.hub.origin import Origin
 from fairseq_ext.loading.hub.recipe import Lora, Recipe
@@ -45,7 +45,7 @@ class HubSource:
     @staticmethod
     def saved(checkpoint: Checkpoint) -> "HubSource":
         if checkpoint.hub is None:
-            raise InputError(f"{checkpoint.path} is a fairseq model, not a hub model: their vocabularies differ")
+            raise VocabularyError(f"{checkpoint.path} is a fairseq model, not a hub model: their vocabularies differ")
         return HubSource(checkpoint.path, Recipe.from_state(checkpoint.hub), is_checkpoint=True)
 
     def tensors(self) -> Mapping[str, torch.Tensor]:

@@ -6,24 +6,22 @@ from fairseq_ext.pipelines.loop import Loop
 from fairseq_ext.pipelines.procedure import Procedure
 from fairseq_ext.pipelines.report import Comparison
 from fairseq_ext.pipelines.settings import CycleSettings
-from fairseq_ext.pipelines.steps import starting_model
 
 
 class Cycle(Procedure[CycleSettings]):
     command = "cycle"
 
     def __init__(self, settings: CycleSettings) -> None:
-        super().__init__(settings)
         given = {"model": settings.model, "student": settings.student}
-        self.starts = [starting_model(self.run, name, path) for name, path in given.items() if path]
-        self.check_models(self.starts[:1], self.starts[1:])
+        super().__init__(settings, [(name, path) for name, path in given.items() if path])
+        self.check_models(self.teacher_starts or self.starts[:1])
 
     def perform(self) -> None:
-        models = self.begin(self.starts)
-        self.begin_validating(models[:1])
-        loop = replace(self.main_loop(models, lambda learner, current: current[:1]), title="cycle")
-        # Learning from itself, a model gained more from hard labels than from soft targets.
-        loop.plans = {**loop.plans, "model": replace(loop.plans["model"], soft=False)}
+        models = self.begin()
+        self.begin_validating(self.teachers or models[:1])
+        loop = replace(self.main_loop(models, lambda learner, current: self.teachers or current[:1]), title="cycle")
+        if not self.teachers:  # learning from itself, a model gained more from hard labels than from soft targets
+            loop.plans = {**loop.plans, "model": replace(loop.plans["model"], soft=False)}
         loop.on_round = lambda: self.report.add_round(loop)
         loop.run(models)
         self.report.note_stop(loop)

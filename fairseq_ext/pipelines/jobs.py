@@ -1,6 +1,7 @@
 """A job: commands that run in one process, here or on a cluster. An interrupted job resumes when it is run again."""
 
 import importlib
+import itertools
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ class Job(Checkpointable):  # SLURM requeues it after a preemption or a time-out
     commands: Sequence[Arguments]
     marker: Path  # exists once the job is done
     is_done: Callable[[], bool] = lambda: False  # the commands finished, but the job was killed before its marker
+    outputs: Sequence[Path] = ()  # one for each command, written last: a resumed job skips those that exist
     tidy: Callable[[], object] = lambda: None
 
     @property
@@ -46,8 +48,9 @@ class Job(Checkpointable):  # SLURM requeues it after a preemption or a time-out
                 self.marker.touch()
 
     def _work(self) -> None:
-        for command in () if self.is_done() else self.commands:
-            execute(command)
+        for command, output in () if self.is_done() else itertools.zip_longest(self.commands, self.outputs):
+            if not (output and output.exists()):
+                execute(command)
         self.tidy()
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean
 
+from fairseq_ext.pipelines.hard_labels import HardLabeller
 from fairseq_ext.pipelines.model_flags import RunModel
-from fairseq_ext.pipelines.stages import Stage
-from fairseq_ext.pipelines.steps import Steps, TrainingPlan, title_of
+from fairseq_ext.pipelines.soft_labels import SoftLabeller
+from fairseq_ext.pipelines.steps import Labels, Steps, TrainingPlan, title_of
 from fairseq_ext.pipelines.validation import Outputs, System, Validator, check_able
 from fairseq_ext.text.layouts import Direction
 
@@ -51,11 +52,12 @@ class Loop:
                 logger.info("stopping, since the scores have stopped rising")
                 return
             current = self.history[-1].current
-            stores = self._label(number, current)
-            trained = self._train(number, current, stores)
+            labels = self._label(number, current)
+            trained = self._train(number, current, labels)
             self._evaluate(number, trained)
             promoted = [self._promoted(*pair) for pair in zip(current, trained, strict=True)]
-            used = list(dict.fromkeys(store for by_direction in stores for store in by_direction.values()))
+            stores = (each.forward or each.backward for by_direction in labels for each in by_direction.values())
+            used = list(dict.fromkeys(filter(None, stores)))
             self.history.append(Round(number, trained, promoted, used))
             self.on_round()
 
@@ -74,33 +76,34 @@ class Loop:
             (model for model in models if name in (None, model.name)), key=lambda model: self.score(model, direction)
         )
 
-    def _label(self, number: int, current: Sequence[RunModel]) -> list[dict[Direction, Path]]:
-        """Each learner's stores. Learners with the same teachers get the same stages, which run once."""
-        steps, settings = self.steps, self.steps.settings
-        teachers = [self.teachers_of(model, current) for model in current]
-        stages = [
-            {
-                direction: steps.label(system, direction, number)
-                for direction in settings.to_label(self.plans[model.name].directions)
-            }
-            for model, system in zip(current, teachers, strict=True)
+    def _label(self, number: int, current: Sequence[RunModel]) -> list[dict[Direction, Labels]]:
+        """For each learner. Those with the same teachers get the same stages, which run once."""
+        by_learner = [self._labellers(number, model, current) for model in current]
+        labellers = [labeller for own in by_learner for labeller in own]
+        self.steps.run.finish(f"{self.title} {number}, label", [each.label() for each in labellers])
+        self.steps.run.finish(f"{self.title} {number}, filter", [each.filter() for each in labellers])
+        return [
+            {each.direction: each.labels_for(model, self.plans[model.name].directions) for each in own}
+            for model, own in zip(current, by_learner, strict=True)
         ]
-        steps.run.finish(f"{self.title} {number}, label", _all_stages(stages))
-        if settings.label.filter:
-            stages = [
-                {direction: steps.filter(stage, system[0]) for direction, stage in labelled.items()}
-                for labelled, system in zip(stages, teachers, strict=True)
-            ]
-            steps.run.finish(f"{self.title} {number}, filter", _all_stages(stages))
-        return [{direction: stage.folder / "store" for direction, stage in labelled.items()} for labelled in stages]
+
+    def _labellers(
+        self, number: int, learner: RunModel, current: Sequence[RunModel]
+    ) -> list[SoftLabeller | HardLabeller]:
+        """One for each direction."""
+        steps, plan, teachers = self.steps, self.plans[learner.name], self.teachers_of(learner, current)
+        # Where another learner needs plain text anyway, one that wants no soft targets is not worth a second labelling.
+        classmates = [model for model in current if self.teachers_of(model, current) == teachers]
+        is_soft = steps.share_vocabulary([*teachers, *([learner] if steps.wants_soft_targets(plan) else classmates)])
+        kind = SoftLabeller if is_soft else HardLabeller
+        return [kind(steps, teachers, direction, number) for direction in steps.settings.to_label(plan.directions)]
 
     def _train(
-        self, number: int, current: Sequence[RunModel], stores: Sequence[Mapping[Direction, Path]]
+        self, number: int, current: Sequence[RunModel], labels: Sequence[Mapping[Direction, Labels]]
     ) -> list[RunModel]:
         plans = [self.plans[model.name] for model in current]
         planned = [
-            self.steps.distil(model, plan, labels, number)
-            for model, plan, labels in zip(current, plans, stores, strict=True)
+            self.steps.distil(model, plan, own, number) for model, plan, own in zip(current, plans, labels, strict=True)
         ]
         self.steps.run.finish(f"{self.title} {number}, train", [stage for stage, _ in planned])
         return [model for _, model in planned]
@@ -120,7 +123,8 @@ class Loop:
         if not (settings.evaluate.least_chrf and self.checks_teachers):
             return
         for teachers in dict.fromkeys(tuple(self.teachers_of(model, start)) for model in start):
-            (outputs,) = self.validator.outputs(f"{self.title} 0, evaluate the teacher", [teachers], directions)
+            known = directions if {*teachers} <= {*start} else labelled  # an outside teacher need know no others
+            (outputs,) = self.validator.outputs(f"{self.title} 0, evaluate the teacher", [teachers], known)
             for direction in () if self.steps.run.planning else labelled:
                 check_able(title_of(teachers).removesuffix("-r0"), outputs[direction], settings.evaluate.least_chrf)
 
@@ -136,7 +140,3 @@ class Loop:
             self.score(self.best(name=name)) - self.score(self.best(name=name, rounds=earlier)) for name in self.plans
         )
         return max(gains) < self.steps.settings.least_gain
-
-
-def _all_stages(by_learner: Sequence[Mapping[Direction, Stage]]) -> list[Stage]:
-    return [stage for by_direction in by_learner for stage in by_direction.values()]

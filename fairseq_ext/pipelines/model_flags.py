@@ -31,8 +31,8 @@ OTHER_TEXT_FLAGS = ("moses_no_escape",)
 
 
 class ModelKind(Protocol):
-    @property
-    def vocabulary_inputs(self) -> Sequence[object]: ...
+    flags: Sequence[str] = ()  # the user's, which say where its files are
+    vocabulary_inputs: Sequence[object]
 
     def spell(self, direction: Direction) -> Direction:
         """In the model's own language codes."""
@@ -59,11 +59,16 @@ class RunModel:
         return f"{self.name}-r{self.round}"
 
 
-class FairseqKind:
+def file_flags(models: Sequence[RunModel]) -> list[str]:
+    """The user's are the same for every fairseq checkpoint."""
+    return next((list(model.kind.flags) for model in models if model.kind.flags), [])
+
+
+class FairseqKind(ModelKind):
     """One of fairseq's own models, as its checkpoint describes it."""
 
     def __init__(self, checkpoint: Checkpoint, flags: Sequence[str], pair: Direction) -> None:
-        self.checkpoint, self.pair = checkpoint, pair
+        self.checkpoint, self.flags, self.pair = checkpoint, flags, pair
         self.learning_rate = SCRATCH_LR if self.checkpoint.learning_rate is None else self.checkpoint.learning_rate
         options = TranslatorOptions.from_flags([f"--path={checkpoint.path}", *flags, "-s", pair[0], "-t", pair[1]])
         self.loader: Any = checked_loader(options)
@@ -116,7 +121,7 @@ class FairseqKind:
         return tokenizer.target if target else tokenizer.source, tokenizer.split
 
 
-class ScratchKind:
+class ScratchKind(ModelKind):
     """Multilingual models that the run trains itself, with one SentencePiece model for all languages."""
 
     def __init__(self, languages: Sequence[str], texts: Sequence[str], size: int, learning_rate: float | None) -> None:
@@ -151,12 +156,12 @@ class ScratchKind:
         return subword_encoder(vocabulary / MODEL, vocabulary / "dict.txt")
 
 
-class HubKind:
+class HubKind(ModelKind):
     def __init__(self, recipe: "Recipe") -> None:
         from fairseq_ext.loading.hub.tokenizer import tokenizer_of  # needs transformers
 
-        self.recipe = recipe
-        self.vocabulary_inputs = [tokenizer_of(self.recipe.origin).fingerprint]
+        self.recipe, tokenizer = recipe, tokenizer_of(recipe.origin)
+        self.vocabulary_inputs, self.is_language_model = [tokenizer.fingerprint], tokenizer.is_causal
 
     def spell(self, direction: Direction) -> Direction:
         return _without_dashes(direction)

@@ -1,4 +1,4 @@
-"""What the two commands do around the loop: check all input, open the folder, run, deliver and report."""
+"""What the commands do around the loop: check all input, open the folder, run, deliver and report."""
 
 import os
 import tempfile
@@ -16,21 +16,21 @@ from fairseq_ext.pipelines.model_flags import RunModel
 from fairseq_ext.pipelines.report import Report
 from fairseq_ext.pipelines.settings import Kind, split_flags
 from fairseq_ext.pipelines.stages import Run
-from fairseq_ext.pipelines.steps import Start, Steps, TrainingPlan
+from fairseq_ext.pipelines.starts import Start, loaders_of, starting_models, vocabulary_owners
+from fairseq_ext.pipelines.steps import Steps, TrainingPlan
 from fairseq_ext.pipelines.validation import System, Validator
-from fairseq_ext.translation.ensemble import checked_loader
-from fairseq_ext.translation.options import TranslatorOptions
+from fairseq_ext.text.layouts import Direction
 
 PARSERS = {"fairseq-generate": options.get_generation_parser, "fairseq-train": options.get_training_parser}
 
 
 class Procedure(Generic[Kind]):
     command: str
-    steps: Steps
     validator: Validator
     report: Report
 
-    def __init__(self, settings: Kind) -> None:
+    def __init__(self, settings: Kind, learners: Sequence[tuple[str, str]]) -> None:
+        """`learners` are the name and the path of each model that exists and is to learn."""
         self.settings, self.run = settings, Run(self.command, settings)
         self.run.check_folder()
         for prefix in filter(None, (settings.parallel, settings.valid, settings.test)):
@@ -38,6 +38,9 @@ class Procedure(Generic[Kind]):
         labelled = settings.to_label(settings.directions)
         round_trip = [] if settings.valid else settings.directions
         texts.check_monolingual(settings, [each.source for each in (*labelled, *round_trip)])
+        self.starts, self.teacher_starts = starting_models(self.run, learners)
+        self.teachers = [start.model for start in self.teacher_starts]
+        self.steps = Steps(self.run, vocabulary_owners([*self.starts, *self.teacher_starts], settings.pair))
 
     def perform(self) -> None:
         """The whole procedure. It is gone through twice: as a plan, and for real."""
@@ -62,26 +65,27 @@ class Procedure(Generic[Kind]):
             self.perform()
         return self.report
 
-    def check_models(self, teachers: Sequence[Start], others: Sequence[Start] = ()) -> None:
-        """That they share a vocabulary, and can be asked for each direction with the given flags."""
+    def check_models(self, teachers: Sequence[Start]) -> None:
+        """That they can be asked for each direction, and that all models take the given flags."""
         settings = self.settings
 
-        def check(starts: Sequence[Start], direction: Sequence[str], flags: str) -> None:
-            path = os.pathsep.join(start.given for start in starts)
-            own = [] if starts[0].stage else split_flags(settings.model_flags)
-            words = [f"--path={path}", *own, "-s", direction[0], "-t", direction[1], *split_flags(flags)]
-            checked_loader(TranslatorOptions.from_flags(words))
+        def check(starts: Sequence[Start], direction: Direction, flags: str) -> None:
+            models = [start.model for start in starts]
+            spelt = [model.kind.spell(direction) for model in models]
+            loaders_of(starts, spelt[0] if self.steps.share_vocabulary(models) else direction, split_flags(flags))
 
+        labelled = settings.to_label(settings.directions)
         round_trip = [] if settings.valid else [each.reversed() for each in settings.directions]
-        for direction in dict.fromkeys([*settings.to_label(settings.directions), *round_trip]):
-            check(teachers, teachers[0].model.kind.spell(direction), settings.label.flags)
-        pair = teachers[0].model.kind.spell(settings.pair)
-        check([*teachers, *others], pair, f"{settings.evaluate.flags} --any-direction")
+        for direction in dict.fromkeys([*labelled, *round_trip]):
+            check(teachers, direction, settings.label.flags)
+        for starts, direction in ((self.starts, settings.pair), (self.teacher_starts, labelled[0])):
+            if starts:
+                check(starts, direction, f"{settings.evaluate.flags} --any-direction")
 
-    def begin(self, starts: Sequence[Start]) -> list[RunModel]:
-        self.run.finish("import", [start.stage for start in starts if start.stage])
-        self.steps = Steps(self.run, starts[0].model.kind)
-        return [start.model for start in starts]
+    def begin(self) -> list[RunModel]:
+        """The learners."""
+        self.run.finish("import", [start.stage for start in (*self.starts, *self.teacher_starts) if start.stage])
+        return [start.model for start in self.starts]
 
     def begin_validating(self, back_translator: System) -> None:
         settings = self.settings

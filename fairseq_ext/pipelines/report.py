@@ -62,9 +62,8 @@ class Report:
         for store in map(Store, last.stores):
             manifest = store.manifest
             counts = {"sentences": len(store), "dropped": manifest.made_with.get("dropped", {})}
-            self.labels.append(
-                {"round": last.number, "direction": f"{manifest.source_lang}-{manifest.target_lang}", **counts}
-            )
+            labelled = manifest.made_with.get("labelled", f"{manifest.source_lang}-{manifest.target_lang}")
+            self.labels.append({"round": last.number, "direction": labelled, **counts})
         if held := [model.name for model in last.trained if model not in last.current]:
             self.notes.append(f"Not promoted in {loop.title} {last.number}, for a lower score: {', '.join(held)}.")
         self._write()

@@ -10,7 +10,8 @@ from fairseq_ext.pipelines.model_flags import RunModel, ScratchKind
 from fairseq_ext.pipelines.procedure import Procedure
 from fairseq_ext.pipelines.report import Comparison
 from fairseq_ext.pipelines.settings import SelfTrainSettings
-from fairseq_ext.pipelines.steps import Parallel, Steps, TrainingPlan, names_for, starting_model
+from fairseq_ext.pipelines.starts import names_for
+from fairseq_ext.pipelines.steps import Parallel, TrainingPlan
 from fairseq_ext.pipelines.validation import System
 from fairseq_ext.text.layouts import Direction
 
@@ -19,20 +20,20 @@ class SelfTraining(Procedure[SelfTrainSettings]):
     command = "self-train"
 
     def __init__(self, settings: SelfTrainSettings) -> None:
-        super().__init__(settings)
         given = settings.members or list(filter(None, [settings.build.start]))
-        self.starts = [starting_model(self.run, name, path) for name, path in zip(names_for(given), given, strict=True)]
-        if settings.members:
-            self.check_models(self.starts)
+        super().__init__(settings, list(zip(names_for(given), given, strict=True)))
+        if labelling := [*(self.starts if settings.members else []), *self.teacher_starts]:
+            self.check_models(labelling)
         if settings.members and settings.control:
             self.check_models(self.starts[:1])
         self.build_plans = {language: self._build_plan(language) for language in settings.auxiliary}
 
     def perform(self) -> None:
         settings = self.settings
-        members = self.begin(self.starts) if settings.members else self._build()
-        self.begin_validating(members)
-        loop = self.main_loop(members, together)
+        starts = self.begin()
+        members = starts if settings.members else self._build(starts)
+        self.begin_validating([*members, *self.teachers])
+        loop = self.main_loop(members, lambda learner, current: [*current, *self.teachers])
         loop.on_round = lambda: self.report.add_round(loop, ensemble=len(members) > 1)
         # Building members can make them worse, above all without parallel text, so their start competes too.
         loop.rivals = [] if settings.members else [replace(start.model, name="start") for start in self.starts]
@@ -70,15 +71,15 @@ class SelfTraining(Procedure[SelfTrainSettings]):
                 texts.check_monolingual(settings, pair)
         return TrainingPlan(list(both_ways), {direction: prefix for direction, prefix in both_ways.items() if prefix})
 
-    def _build(self) -> list[RunModel]:
+    def _build(self, starts: Sequence[RunModel]) -> list[RunModel]:
         """A member for each auxiliary language: trained on parallel text, then self-trained if a pair has none."""
         settings, build = self.settings, self.settings.build
-        if self.starts:
-            (start,) = self.begin(self.starts)
+        if starts:
+            (start,) = starts
             flags = [*start.kind.tuning_flags(build), f"--finetune-from-model={start.path}"]
         else:
             scratch = self._scratch_kind()
-            self.steps, flags, start = Steps(self.run, scratch), scratch.first_flags(), RunModel("", Path(), scratch)
+            flags, start = scratch.first_flags(), RunModel("", Path(), scratch)
         members, stages, unfinished = {}, [], {}
         for index, (language, plan) in enumerate(self.build_plans.items()):
             name = f"with-{language}"
@@ -111,10 +112,6 @@ class SelfTraining(Procedure[SelfTrainSettings]):
         return ScratchKind(
             languages, list(dict.fromkeys(map(str, files))), settings.build.vocab_size, settings.build.lr
         )
-
-
-def together(learner: RunModel, current: Sequence[RunModel]) -> System:
-    return current
 
 
 def itself(learner: RunModel, current: Sequence[RunModel]) -> System:

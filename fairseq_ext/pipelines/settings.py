@@ -22,7 +22,7 @@ PAIRS = ("backward", "forward", "both")
 
 @dataclass
 class Labelling:
-    flags: str = "--beam 2"  # for fairseq-generate
+    flags: str = "--beam 2"  # for fairseq-generate, or across vocabularies for fairseq-ext translate
     shards: int = 1
     filter: bool = True
 
@@ -83,6 +83,7 @@ class Settings:
     test: Optional[str] = None
     sentences: Optional[int] = None  # how many to use of each monolingual text; None: all
     split: bool = True  # False: each line of the monolingual text is one sentence
+    teacher: Any = None  # models that label and do not learn: a list, or paths joined as in --path
     model_flags: str = ""  # as fairseq-ext translate takes them
     examples: Optional[str] = None
     shots: Optional[int] = None
@@ -104,6 +105,14 @@ class Settings:
     def directions(self) -> list[Direction]:
         """The directions that are learnt and scored."""
         return [self.pair, self.pair.reversed()] if self.both_directions else [self.pair]
+
+    @property
+    def teachers(self) -> list[str]:
+        given = [] if self.teacher is None else self.teacher if isinstance(self.teacher, list) else [self.teacher]
+        paths = [path for each in given for path in (each.split(os.pathsep) if isinstance(each, str) else [""])]
+        if not all(paths):
+            raise InputError(f"teacher must be a model's path or name, or a list of them, not {self.teacher!r}")
+        return paths
 
     def to_label(self, learnt: Sequence[Direction]) -> list[Direction]:
         forward = learnt if self.train.pairs != "backward" else []

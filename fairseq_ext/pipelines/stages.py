@@ -63,6 +63,7 @@ class Run:
         self.stages: dict[Path, Stage] = {}
         self._digest = functools.cache(_digest)
         self.splits = functools.cache(functools.partial(texts.is_changed_by_splitting, settings))  # by language
+        self.text_size = functools.cache(functools.partial(texts.monolingual_size, settings))
 
     def stage(self, name: str, inputs: Sequence[object]) -> Stage:
         """An input that names a file outside the run enters the key by its content, not its path."""

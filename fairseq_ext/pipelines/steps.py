@@ -1,30 +1,21 @@
 """The stages that a run is made of, each as the plain commands that do its work."""
 
 import os
-import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from fairseq_ext.data.soft_targets.layout import INDEX, MANIFEST, Manifest
-from fairseq_ext.errors import InputError
-from fairseq_ext.flags import LENGTH_FLAGS, names_in
-from fairseq_ext.loading.checkpoints import Checkpoint
-from fairseq_ext.loading.models import find_model
 from fairseq_ext.pipelines import texts, training_folder
-from fairseq_ext.pipelines.model_flags import FairseqKind, HubKind, ModelKind, RunModel
+from fairseq_ext.pipelines.model_flags import HubKind, ModelKind, RunModel, file_flags
 from fairseq_ext.pipelines.preparation import binarise
 from fairseq_ext.pipelines.settings import Optimising, Settings, split_flags
 from fairseq_ext.pipelines.stages import Run, Stage
 from fairseq_ext.text.layouts import Direction
 
 PLUGIN = "--user-dir=fairseq_ext"
-LABEL_FLAGS = (
-    *("--gen-subset=mono", "--quiet", "--skip-invalid-size-inputs-valid-test"),
-    *("--max-len-a=2", "--max-len-b=10"),
-)
 TRAINING_FLAGS = (
     *("--optimizer=adam", "--adam-betas=(0.9,0.98)", "--clip-norm=1", "--lr-scheduler=polynomial_decay"),
     # The loop validates, on raw text. fairseq loads a validation split even so, and this one is always there.
@@ -35,7 +26,6 @@ SAVING_FLAGS = (
     *("--log-format=simple", "--log-interval=10"),
 )
 WARM_UP_SHARE = 0.06
-BATCH_SENTENCES = {False: 64, True: 256}  # by whether there is a GPU
 
 Parallel = Mapping[Direction, str]  # each direction's prefix
 
@@ -49,110 +39,60 @@ class TrainingPlan:
     soft: bool = True  # unless the settings say
 
 
-@dataclass(frozen=True)
-class Start:
-    """A model that the user named, and the stage that imports it, if it needs one."""
+class Labels(NamedTuple):
+    """The stores from which one model learns the translations of one text. Each is None if it is not needed."""
 
-    model: RunModel
-    given: str  # it can be loaded already, for the checks
-    stage: Stage | None = None
-
-
-def starting_model(run: Run, name: str, given: str) -> Start:
-    settings, found = run.settings, find_model(given)
-    flags = split_flags(settings.model_flags)
-    examples = [f"--prompt-examples={os.path.abspath(settings.examples)}"] if settings.examples else []
-    if isinstance(found, Checkpoint):
-        if examples:
-            raise InputError(f"examples are for prompted hub models, and {given} is a fairseq model")
-        return Start(RunModel(name, Path(found.path).absolute(), FairseqKind(found, flags, settings.pair)), given)
-    kind = HubKind(found.recipe)
-    if found.is_checkpoint:
-        if examples or flags:
-            raise InputError(f"{given} has its own prompt: give examples and model_flags only with a name or a folder")
-        return Start(RunModel(name, Path(found.path).absolute(), kind), given)
-    shots = [] if settings.shots is None else [f"--prompt-shots={settings.shots}"]
-    flags = ["-s", settings.source_lang, "-t", settings.target_lang, *examples, *shots, *flags]
-    # A name is pinned by the stage itself, so that a new commit on the hub does not start the run again.
-    content = [kind.recipe.origin.revision, *sorted(Path(given).glob("adapter_*"))] if os.path.isdir(given) else []
-    stage = run.stage(f"import.{name}", [*(content or [given]), *flags])
-    command = ["fairseq-ext", "import", given, *flags, f"--output={stage.folder / 'model'}"]
-    stage.add_job([command], is_done=(stage.folder / "model").exists)
-    return Start(RunModel(name, stage.folder / "model" / "model.pt", kind), given, stage)
-
-
-def names_for(paths: Sequence[str]) -> list[str]:
-    """Short, distinct, and safe in a file's name."""
-    for part in (lambda path: path.stem if path.suffix == ".pt" else path.name, lambda path: path.parent.name):
-        names = [re.sub(r"[^\w.-]+", "-", part(Path(path).absolute()))[:60] for path in paths]
-        if len({*names, "", "mean", "ensemble"}) == len(names) + 3:
-            return names
-    return [f"member-{number}" for number in range(1, len(paths) + 1)]
+    forward: Path | None  # for learning to write the translations
+    backward: Path | None  # for learning to write the text
+    is_hard: bool = False  # both are then read backwards: see pair_stores.py
 
 
 class Steps:
-    def __init__(self, run: Run, kind: ModelKind) -> None:
-        """All models have the vocabulary of `kind`."""
-        self.run, self.kind = run, kind
+    def __init__(self, run: Run, owners: Mapping[ModelKind, ModelKind]) -> None:
+        """Models with one vocabulary use the files of one of them, its owner."""
+        self.run, self.owners = run, owners
         self.settings: Settings = run.settings
         self.on_gpu = bool(run.cluster.gpus)
         self.workers = [] if self.on_gpu else ["--num-workers=0"]
-        stage = run.stage("vocabulary", kind.vocabulary_inputs)
-        stage.work, stage.shown = kind.write_vocabulary, "# the dictionaries and the subword model"
-        run.finish("vocabulary", [stage])
-        self.vocabulary = stage.folder
 
-    def label(self, teachers: Sequence[RunModel], direction: Direction, number: int) -> Stage:
-        """Its folder has the `store`."""
-        settings, own = self.settings, split_flags(self.settings.label.flags)
-        flags = [
-            str(self._monolingual_data(direction)),
-            PLUGIN,
-            *teachers[0].kind.task_flags([direction], training=False),
-            f"--path={_joined(model.path for model in teachers)}",
-            *LABEL_FLAGS,
-        ]
-        if settings.train.pairs == "backward":  # which reads no distributions
-            flags.append("--soft-targets-k=1")
-        if "--sampling" in own:
-            flags.append(f"--seed={settings.seed + number}")
-        name = f"label.{'-'.join(direction)}.{title_of(teachers)}"
-        # Labels that were begun under the fixed limit are finished under it.
-        if not (names_in(own) & LENGTH_FLAGS or self.run.stage(name, [*flags, *own]).folder.exists()):
-            flags.append("--fit-max-len")
-        stage = self.run.stage(name, [*flags, *own])
-        store, shards = stage.folder / "store", settings.label.shards
-        flags += [f"--batch-size={BATCH_SENTENCES[self.on_gpu]}", *self.workers, *own, f"--save-soft-targets={store}"]
-        for shard in range(shards):
-            share = [f"--num-shards={shards}", f"--shard-id={shard}"] if shards > 1 else []
-            stage.add_job([["fairseq-generate", *flags, *share]], f"shard-{shard}-of-{shards}")
-        stage.progress = partial(_stored_share, store)
-        return stage
+    def owner(self, kind: ModelKind) -> ModelKind:
+        return self.owners.get(kind, kind)
 
-    def filter(self, labelled: Stage, teacher: RunModel) -> Stage:
-        """Its folder has the `store`."""
-        command = ["fairseq-ext", "filter", str(labelled.folder / "store"), *self._model_flags([teacher])]
-        stage = self.run.stage(labelled.folder.stem.replace("label", "filter", 1), command)
-        store = stage.folder / "store"
-        stage.add_job([[*command, f"--output={store}"]], is_done=store.exists)
-        return stage
+    def share_vocabulary(self, models: Iterable[RunModel]) -> bool:
+        return len({self.owner(model.kind) for model in models}) == 1
+
+    def vocabulary(self, kind: ModelKind) -> Path:
+        owner = self.owner(kind)
+        stage = self.run.stage("vocabulary", owner.vocabulary_inputs)
+        stage.work, stage.shown = owner.write_vocabulary, "# the dictionaries and the subword model"
+        self.run.finish("vocabulary", [stage])
+        return stage.folder
+
+    def wants_soft_targets(self, plan: TrainingPlan) -> bool:
+        training = self.settings.train
+        return training.pairs != "backward" and (plan.soft if training.soft is None else training.soft)
 
     def distil(
-        self, student: RunModel, plan: TrainingPlan, stores: Mapping[Direction, Path], number: int
+        self, student: RunModel, plan: TrainingPlan, labels: Mapping[Direction, Labels], number: int
     ) -> tuple[Stage, RunModel]:
         training, directions = self.settings.train, plan.directions
-        soft = plan.soft if training.soft is None else training.soft
+        forward = [labels[each] for each in directions] if training.pairs != "backward" else []
+        backward = [labels[each.reversed()] for each in directions] if training.pairs != "forward" else []
+        by_language = {direction.source: each for direction, each in labels.items()} if training.denoise else {}
         readings = {
-            "--soft-targets": directions if training.pairs != "backward" else [],
-            "--reversed-soft-targets": [each.reversed() for each in directions] if training.pairs != "forward" else [],
-            "--denoising-stores": list({each.source: each for each in stores}.values()) if training.denoise else [],
+            "--soft-targets": [each.forward for each in forward if not each.is_hard],
+            "--reversed-soft-targets": [
+                *(each.forward for each in forward if each.is_hard),
+                *(each.backward for each in backward),
+            ],
+            "--denoising-stores": [each.backward for each in by_language.values()],
         }
         parallel = plan.parallel if training.parallel_copies else {}
         flags = [
             "--criterion=topk_distillation",
-            *(f"{flag}={_joined(stores[each] for each in read)}" for flag, read in readings.items() if read),
+            *(f"{flag}={joined(filter(None, stores))}" for flag, stores in readings.items() if stores),
         ]
-        if not soft and training.pairs != "backward":
+        if readings["--soft-targets"] and not self.wants_soft_targets(plan):
             flags.append("--distill-alpha=0")
         if parallel:
             flags.append(f"--parallel-copies={training.parallel_copies}")
@@ -176,7 +116,7 @@ class Steps:
         """`model` names the result, whose path is not yet known."""
         updates, gpus = settings.updates, self.run.cluster.gpus
         flags = [
-            str(self._parallel_data(parallel) if parallel else self.vocabulary),
+            str(self._parallel_data(model.kind, parallel) if parallel else self.vocabulary(model.kind)),
             PLUGIN,
             *model.kind.task_flags(directions, training=True),
             *flags,
@@ -197,23 +137,20 @@ class Steps:
         stage.progress = lambda: training_folder.updates_in_log(stage.folder) / updates
         return stage, RunModel(model.name, stage.folder / training_folder.LAST, model.kind, model.round)
 
+    def translate_command(self, models: Sequence[RunModel], direction: Direction) -> list[str]:
+        """It names the models and the languages."""
+        spelt = self.owner(models[0].kind).spell(direction) if self.share_vocabulary(models) else direction
+        return ["fairseq-ext", "translate", *self.model_flags(models), "-s", spelt.source, "-t", spelt.target]
+
     def translation(self, models: Sequence[RunModel], direction: Direction, source: Path) -> list[str]:
-        """A command that lacks only its output."""
-        spelt = self.kind.spell(direction)
-        flags = [*self._model_flags(models), "-s", spelt.source, "-t", spelt.target]
-        flags += ["--any-direction"]  # a student is scored before it has learnt the direction
+        """A command for evaluating, which lacks only its output."""
+        flags = ["--any-direction"]  # a student is scored before it has learnt the direction
         flags += [] if self.settings.split else ["--no-split"]
-        return [
-            "fairseq-ext",
-            "translate",
-            *flags,
-            *split_flags(self.settings.evaluate.flags),
-            "--quiet",
-            f"--input={source}",
-        ]
+        flags += split_flags(self.settings.evaluate.flags)
+        return [*self.translate_command(models, direction), *flags, "--quiet", f"--input={source}"]
 
     def held_out(self, language: str) -> Path:
-        stage = self.run.stage(f"held-out.{language}", self._monolingual_inputs(language, held_out=True))
+        stage = self.run.stage(f"held-out.{language}", self.monolingual_inputs(language, held_out=True))
         lines = texts.monolingual(self.settings, language, held_out=True)
         stage.work = lambda folder: (folder / "text").write_text("".join(f"{line}\n" for line in lines), "utf-8")
         stage.shown = "# the first monolingual sentences, for the round trip"
@@ -222,54 +159,64 @@ class Steps:
 
     def deliver(self, model: RunModel) -> Path:
         """A folder with all that the model needs."""
+        vocabulary = self.vocabulary(model.kind)
 
         def copy(folder: Path) -> None:
-            shutil.copytree(self.vocabulary, folder, dirs_exist_ok=True)
+            shutil.copytree(vocabulary, folder, dirs_exist_ok=True)
             shutil.copyfile(model.path, folder / "model.pt")
 
-        stage = self.run.stage(f"deliver.{model.title}", [model.path, self.vocabulary])
+        stage = self.run.stage(f"deliver.{model.title}", [model.path, vocabulary])
         stage.work, stage.shown = copy, f"# a copy of {model.path}, with its vocabulary"
         self.run.finish(f"deliver {model.title}", [stage])
         return stage.folder
 
-    def _model_flags(self, models: Sequence[RunModel]) -> list[str]:
-        path = f"--path={_joined(model.path for model in models)}"
-        if isinstance(self.kind, HubKind):
-            return [path]
-        return [path, *split_flags(self.settings.model_flags), f"--data={self.vocabulary}"]
+    def model_flags(self, models: Sequence[RunModel]) -> list[str]:
+        """What `translate` needs to load them."""
+        if not self.share_vocabulary(models):  # there is only one --data, so each must lie beside its dictionaries
+            paths = (self.deliver(model) / "model.pt" if self._lies_alone(model) else model.path for model in models)
+            return [f"--path={joined(paths)}", *file_flags(models)]
+        flags, kind = [f"--path={joined(model.path for model in models)}", *file_flags(models)], models[0].kind
+        return flags if isinstance(kind, HubKind) else [*flags, f"--data={self.vocabulary(kind)}"]
 
-    def _monolingual_inputs(self, language: str, *, held_out: bool = False) -> list[object]:
+    def _lies_alone(self, model: RunModel) -> bool:
+        """Whether this run trained it, and it needs dictionaries."""
+        return model.path.is_relative_to(self.run.folder / "stages") and not isinstance(model.kind, HubKind)
+
+    def monolingual_inputs(self, language: str, *, held_out: bool = False) -> list[object]:
         settings = self.settings
         inputs = [texts.file_of(settings.mono, language), bool(settings.valid) or settings.evaluate.held_out]
         if not held_out:
             inputs.append(settings.sentences)
         return [*inputs, "split"] if self.run.splits(language) else inputs
 
-    def _monolingual_data(self, direction: Direction) -> Path:
+    def monolingual_data(self, kind: ModelKind, direction: Direction) -> Path:
         lines = texts.monolingual(self.settings, direction.source)
-        return self._data("mono", self._monolingual_inputs(direction.source), {(direction, False): lines})
+        return self._data(kind, "mono", self.monolingual_inputs(direction.source), {(direction, False): lines})
 
-    def _parallel_data(self, parallel: Parallel) -> Path:
+    def _parallel_data(self, kind: ModelKind, parallel: Parallel) -> Path:
         files = {
             (direction, target): texts.file_of(prefix, direction[target])
             for direction, prefix in parallel.items()
             for target in (False, True)
         }
         sides = {(each, target): texts.parallel(parallel[each], each, target=target) for each, target in files}
-        return self._data("train", list(files.values()), sides)
+        return self._data(kind, "train", list(files.values()), sides)
 
-    def _data(self, split: str, inputs: list[object], sides: Mapping[tuple[Direction, bool], Iterable[str]]) -> Path:
+    def _data(
+        self, kind: ModelKind, split: str, inputs: list[object], sides: Mapping[tuple[Direction, bool], Iterable[str]]
+    ) -> Path:
         """A fairseq data folder. `sides` has the lines of each direction's source (False) and target (True)."""
+        owner, vocabulary = self.owner(kind), self.vocabulary(kind)
 
         def write(folder: Path) -> None:
-            shutil.copytree(self.vocabulary, folder, dirs_exist_ok=True)
+            shutil.copytree(vocabulary, folder, dirs_exist_ok=True)
             for (direction, target), lines in sides.items():
-                spelt = self.kind.spell(direction)
+                spelt = owner.spell(direction)
                 prefix = folder / f"{split}.{'-'.join(spelt)}.{spelt[target]}"
-                binarise(lines, str(prefix), *self.kind.encoder(self.vocabulary, direction, target=target))
+                binarise(lines, str(prefix), *owner.encoder(vocabulary, direction, target=target))
 
         pairs = ["-".join(direction) for direction, target in sides if not target]
-        stage = self.run.stage(f"data.{split}.{'.'.join(pairs)}", [self.vocabulary, *inputs])
+        stage = self.run.stage(f"data.{split}.{'.'.join(pairs)}", [vocabulary, *inputs])
         stage.work, stage.shown = write, f"# the {split} split, binarised"
         self.run.finish(f"prepare {split} {', '.join(pairs)}", [stage])
         return stage.folder
@@ -279,12 +226,5 @@ def title_of(models: Sequence[RunModel]) -> str:
     return models[0].title if len(models) == 1 else f"ensemble-r{max(model.round for model in models)}"
 
 
-def _joined(paths: Iterable[Path]) -> str:
+def joined(paths: Iterable[Path]) -> str:
     return os.pathsep.join(map(str, paths))
-
-
-def _stored_share(store: Path) -> float:
-    if not (store / MANIFEST).exists():
-        return 0.0
-    stored = sum(part.stat().st_size for part in store.glob("*.index")) // INDEX.itemsize
-    return stored / (Manifest.read(store).sentences or 1)

@@ -2,9 +2,11 @@
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.pipelines.settings import Settings
@@ -14,6 +16,11 @@ from fairseq_ext.text.documents import sentences_of
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.lines import plain_line, read_lines, read_raw_lines
 from fairseq_ext.text.spans import LETTER
+
+
+class TextSize(NamedTuple):
+    sentences: int
+    characters: int
 
 
 def file_of(prefix: str, language: str) -> Path:
@@ -28,6 +35,11 @@ def monolingual(settings: Settings, language: str, *, held_out: bool = False) ->
     if held_out:
         return itertools.islice(texts, first)
     return itertools.islice(texts, first, settings.sentences and first + settings.sentences)
+
+
+def monolingual_size(settings: Settings, language: str) -> TextSize:
+    lengths = Counter(map(len, monolingual(settings, language)))
+    return TextSize(lengths.total(), sum(length * count for length, count in lengths.items()))
 
 
 def is_changed_by_splitting(settings: Settings, language: str) -> bool:

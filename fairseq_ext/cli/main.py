@@ -26,6 +26,7 @@ COMMANDS = {
     "filter": ("filter_store", "copy a store without its faulty translations"),
     "self-train": ("self_train", "let an ensemble teach its members, and deliver the best one"),
     "cycle": ("cycle", "let a model teach itself and a smaller student, in cycles"),
+    "distill": ("distill", "turn any teacher into a small, fast student"),
     "import": ("import_model", "make a hub model usable by fairseq's commands"),
     "export": ("export_model", "write a trained hub model for transformers"),
 }

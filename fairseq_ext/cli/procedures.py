@@ -1,4 +1,4 @@
-"""The arguments that `self-train` and `cycle` share."""
+"""The arguments that `self-train`, `cycle` and `distill` share."""
 
 import argparse
 import sys

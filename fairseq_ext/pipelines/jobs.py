@@ -23,6 +23,7 @@ class Job(Checkpointable):  # SLURM requeues it after a preemption or a time-out
     marker: Path  # exists once the job is done
     is_done: Callable[[], bool] = lambda: False  # the commands finished, but the job was killed before its marker
     outputs: Sequence[Path] = ()  # one for each command, written last: a resumed job skips those that exist
+    call: Callable[[], object] = lambda: None  # work for which there is no command
     tidy: Callable[[], object] = lambda: None
 
     @property
@@ -51,6 +52,7 @@ class Job(Checkpointable):  # SLURM requeues it after a preemption or a time-out
         for command, output in () if self.is_done() else itertools.zip_longest(self.commands, self.outputs):
             if not (output and output.exists()):
                 execute(command)
+        self.call()
         self.tidy()
 
 

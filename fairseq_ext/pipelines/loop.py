@@ -42,7 +42,7 @@ class Loop:
     stopped_early: bool = False
 
     def run(self, start: Sequence[RunModel]) -> None:
-        self._evaluate(0, [*self.rivals, *start])
+        self._evaluate(0, [model for model in (*self.rivals, *start) if model.exists])
         self._check_teachers(start)
         self.history.append(Round(0, list(start), list(start)))
         self.on_round()
@@ -65,6 +65,8 @@ class Loop:
         """On validation data. Without a direction, the mean of all."""
         if self.steps.run.planning:
             return model.round  # as if every round gained
+        if not model.exists:
+            return 0.0
         return mean(output.chrf for pair, output in self.outputs[model].items() if direction in (None, pair))
 
     def best(
@@ -72,9 +74,8 @@ class Loop:
     ) -> RunModel:
         """The best model of the first `rounds`, or of all. The earliest wins a tie, so the start must be beaten."""
         models = [*self.rivals, *(model for past in self.history[:rounds] for model in past.trained)]
-        return max(
-            (model for model in models if name in (None, model.name)), key=lambda model: self.score(model, direction)
-        )
+        named = (model for model in models if name in (None, model.name))
+        return max(named, key=lambda model: (self.score(model, direction), model.exists))
 
     def _label(self, number: int, current: Sequence[RunModel]) -> list[dict[Direction, Labels]]:
         """For each learner. Those with the same teachers get the same stages, which run once."""

@@ -53,6 +53,12 @@ class RunModel:
     path: Path
     kind: ModelKind
     round: int = 0
+    search_flags: Sequence[str] = ()  # its own, for evaluating
+
+    @property
+    def exists(self) -> bool:
+        """One that is to be trained from scratch has no path."""
+        return self.path != Path()
 
     @property
     def title(self) -> str:
@@ -124,6 +130,8 @@ class FairseqKind(ModelKind):
 class ScratchKind(ModelKind):
     """Multilingual models that the run trains itself, with one SentencePiece model for all languages."""
 
+    architecture: Sequence[str] = SCRATCH_ARCHITECTURE
+
     def __init__(self, languages: Sequence[str], texts: Sequence[str], size: int, learning_rate: float | None) -> None:
         self.languages, self.texts, self.vocab_size = languages, texts, size
         self.learning_rate = SCRATCH_LR if learning_rate is None else learning_rate
@@ -139,14 +147,15 @@ class ScratchKind(ModelKind):
             f"--langs={','.join(self.languages).replace('-', '_')}",
             f"--lang-pairs={_pairs(spelt)}",
             *("--encoder-langtok=src", "--decoder-langtok"),
-            *([] if training else _languages(spelt[0])),
+            *([] if training else language_flags(spelt[0])),
         ]
 
     def tuning_flags(self, settings: Optimising) -> list[str]:
         return _inherited(settings, self.learning_rate)
 
-    def first_flags(self) -> list[str]:
-        return [*SCRATCH_ARCHITECTURE, f"--lr={self.learning_rate:g}", "--label-smoothing=0.1"]
+    def first_flags(self, settings: Optimising) -> list[str]:
+        learning_rate = self.learning_rate if settings.lr is None else settings.lr
+        return [*self.architecture, f"--lr={learning_rate:g}", "--label-smoothing=0.1"]
 
     def write_vocabulary(self, folder: Path) -> None:
         train_sentencepiece(self.texts, self.vocab_size, folder / MODEL)
@@ -168,7 +177,7 @@ class HubKind(ModelKind):
 
     def task_flags(self, directions: Sequence[Direction], *, training: bool) -> list[str]:
         spelt = list(map(self.spell, directions))
-        flags = ["--task=ext_hub", *_languages(spelt[0])]
+        flags = ["--task=ext_hub", *language_flags(spelt[0])]
         return [*flags, f"--lang-pairs={_pairs(spelt)}"] if len(spelt) > 1 else flags
 
     def tuning_flags(self, settings: Optimising) -> list[str]:
@@ -204,5 +213,5 @@ def _pairs(directions: Sequence[Direction]) -> str:
     return ",".join(map("-".join, directions))
 
 
-def _languages(direction: Direction) -> list[str]:
+def language_flags(direction: Direction) -> list[str]:
     return [f"--source-lang={direction.source}", f"--target-lang={direction.target}"]

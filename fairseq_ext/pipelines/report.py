@@ -1,5 +1,6 @@
 """What a run found, written anew after every round: as JSON, as a page, and as TensorBoard curves."""
 
+import json
 import shutil
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 from fairseq_ext.data.soft_targets import Store
 from fairseq_ext.evaluation.significance import paired_p_value
 from fairseq_ext.pipelines.loop import Loop
+from fairseq_ext.pipelines.measuring import RESULT, measuring_stage
 from fairseq_ext.pipelines.model_flags import RunModel
 from fairseq_ext.pipelines.report_page import format_page
 from fairseq_ext.pipelines.stages import VERSION, Run, write_json
@@ -36,6 +38,7 @@ class Report:
         self.curves: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))  # by direction, name
         self.labels: list[dict[str, Any]] = []
         self.comparisons: list[dict[str, Any]] = []
+        self.side_by_side: list[dict[str, Any]] = []
         self.delivered: dict[str, str] = {}
         self.gap_closed: list[float] | None = None
         self.notes: list[str] = []
@@ -85,6 +88,17 @@ class Report:
                 0, f"No round gained on the scores that choose models, so {which} is as it was before round 1."
             )
 
+    def set_side_by_side(self, systems: Mapping[str, System]) -> None:
+        """Each one's score, rate and size, from the source language to the target language."""
+        judge, settings = self.final_judge, self.run.settings
+        found = judge.outputs(judge.split, list(systems.values()), settings.directions)
+        for (name, system), outputs in zip(systems.items(), found, strict=True):
+            stage = measuring_stage(judge.steps, system, outputs[settings.pair].source)
+            self.run.finish(f"measure the {name}", [stage])  # one at a time, so that they do not slow each other
+            if not self.run.planning:
+                measures = json.loads((stage.folder / RESULT).read_bytes())
+                self.side_by_side.append({"name": name, "chrf": outputs[settings.pair].chrf, **measures})
+
     def conclude(self, comparisons: Sequence[Comparison]) -> None:
         compared = (system for comparison in comparisons for system in (*comparison.before, *comparison.after))
         systems = list(dict.fromkeys(map(tuple, compared)))
@@ -112,6 +126,7 @@ class Report:
             "curves": self.curves,
             "compared_on": self.final_judge.split,
             "comparisons": self.comparisons,
+            "side_by_side": self.side_by_side,
             "gap_closed": self.gap_closed,
             "labels": self.labels,
             "delivered": self.delivered,

@@ -16,6 +16,8 @@ SPLITS = {"valid": "validation chrF2", "test": "test chrF2", "round-trip": "roun
 
 def format_text(report: Mapping[str, Any], folder: str) -> str:
     tables = [*(_curve_rows(report, direction) for direction in report["curves"]), _comparison_rows(report)]
+    if report["side_by_side"]:
+        tables.append(_side_by_side_rows(report))
     delivered = [f"{folder}/{link}/model.pt is {title}." for link, title in report["delivered"].items()]
     closing = [*report["notes"], *delivered, f"The report is {folder}/report.html."]
     return "\n\n".join("\n".join(lines) for lines in [*map(aligned, tables), closing])
@@ -25,6 +27,8 @@ def format_page(report: Mapping[str, Any]) -> str:
     parts = [f"<p>{escape(note)}</p>" for note in report["notes"]]
     if report["finished"]:
         links = [["delivered", "model"], *([f"{link}/model.pt", title] for link, title in report["delivered"].items())]
+        if report["side_by_side"]:
+            parts += ["<h2>Teacher and student</h2>", _table(_side_by_side_rows(report))]
         parts += ["<h2>Before and after</h2>", _table(_comparison_rows(report)), "<p></p>", _table(links)]
     else:
         parts.insert(0, "<p>The run has not finished.</p>")
@@ -54,6 +58,22 @@ def _comparison_rows(report: Mapping[str, Any]) -> Rows:
         before, after = comparison["before"], comparison["after"]
         numbers = f"{before:.2f}", f"{after:.2f}", f"{after - before:+.2f}", f"{comparison['p_value']:.3f}"
         rows.append([f"{comparison['direction']}, {comparison['name']}", *numbers])
+    return rows
+
+
+def _side_by_side_rows(report: Mapping[str, Any]) -> Rows:
+    teacher, student = systems = report["side_by_side"]
+    layouts = {
+        "chrf": (SPLITS[report["compared_on"]], "{:.2f}"),
+        "lines_per_second": (f"lines a second on {teacher['device']}", "{:,.1f}"),
+        "parameters": ("parameters", "{:,}"),
+        "beam": ("beam", "{}"),
+    }
+    contrasts = {"chrf": f"{student['chrf'] - teacher['chrf']:+.2f}", "beam": ""}
+    rows = [["", *(system["name"] for system in systems), "change"]]
+    for key, (label, layout) in layouts.items():
+        change = contrasts[key] if key in contrasts else f"{student[key] / teacher[key]:.3g}×"
+        rows.append([label, *(layout.format(system[key]) for system in systems), change])
     return rows
 
 

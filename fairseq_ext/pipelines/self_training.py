@@ -79,7 +79,7 @@ class SelfTraining(Procedure[SelfTrainSettings]):
             flags = [*start.kind.tuning_flags(build), f"--finetune-from-model={start.path}"]
         else:
             scratch = self._scratch_kind()
-            flags, start = scratch.first_flags(), RunModel("", Path(), scratch)
+            flags, start = scratch.first_flags(build), RunModel("", Path(), scratch)
         members, stages, unfinished = {}, [], {}
         for index, (language, plan) in enumerate(self.build_plans.items()):
             name = f"with-{language}"

@@ -1,4 +1,4 @@
-"""The settings of `self-train` and `cycle`: YAML files and overrides, and the checks that need no model."""
+"""The settings of `self-train`, `cycle` and `distill`: YAML files and overrides, and the checks that need no model."""
 
 import os
 import re
@@ -178,6 +178,30 @@ class CycleSettings(Settings):
     both_directions: bool = False
     sentences: Optional[int] = 20_000
     train: Training = field(default_factory=lambda: Training(pairs="forward"))
+
+
+@dataclass
+class StudentTraining(Training):
+    updates: Optional[int] = None  # type: ignore[assignment]  # None: as many as the text can use
+    pairs: str = "forward"
+
+
+@dataclass
+class DistillSettings(Settings):
+    teacher: Any = MISSING
+    student: str = "tiny"  # a preset, a checkpoint or a hub model
+    vocab_size: Optional[int] = None  # of a preset; None: by the amount of text
+    greedy_loss: float = 0.5  # the most chrF2 that decoding without a beam may cost
+    both_directions: bool = False
+    rounds: int = 1
+    train: StudentTraining = field(default_factory=StudentTraining)
+
+    def check(self) -> None:
+        super().check()
+        if not self.teachers:
+            raise InputError("give teacher")
+        self.at_least(1, "vocab_size")
+        self.at_least(0, "greedy_loss")
 
 
 Kind = TypeVar("Kind", bound=Settings)

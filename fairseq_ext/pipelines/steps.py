@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_ext.pipelines import texts, training_folder
-from fairseq_ext.pipelines.model_flags import HubKind, ModelKind, RunModel, file_flags
+from fairseq_ext.pipelines.model_flags import HubKind, ModelKind, RunModel, ScratchKind, file_flags
 from fairseq_ext.pipelines.preparation import binarise
 from fairseq_ext.pipelines.settings import Optimising, Settings, split_flags
 from fairseq_ext.pipelines.stages import Run, Stage
@@ -98,11 +98,11 @@ class Steps:
             flags.append(f"--parallel-copies={training.parallel_copies}")
         if isinstance(student.kind, HubKind) and not training.keep_examples:
             flags.append("--prompt-shots=0")
-        flags += [
-            *student.kind.tuning_flags(training),
-            f"--finetune-from-model={student.path}",
-            f"--seed={self.settings.seed + number}",
-        ]
+        if isinstance(student.kind, ScratchKind) and not student.exists:
+            flags += student.kind.first_flags(training)
+        else:
+            flags += [*student.kind.tuning_flags(training), f"--finetune-from-model={student.path}"]
+        flags.append(f"--seed={self.settings.seed + number}")
         return self.train(RunModel(student.name, Path(), student.kind, number), directions, parallel, flags, training)
 
     def train(
@@ -142,12 +142,15 @@ class Steps:
         spelt = self.owner(models[0].kind).spell(direction) if self.share_vocabulary(models) else direction
         return ["fairseq-ext", "translate", *self.model_flags(models), "-s", spelt.source, "-t", spelt.target]
 
-    def translation(self, models: Sequence[RunModel], direction: Direction, source: Path) -> list[str]:
-        """A command for evaluating, which lacks only its output."""
+    def evaluation_command(self, models: Sequence[RunModel], direction: Direction) -> list[str]:
         flags = ["--any-direction"]  # a student is scored before it has learnt the direction
         flags += [] if self.settings.split else ["--no-split"]
-        flags += split_flags(self.settings.evaluate.flags)
-        return [*self.translate_command(models, direction), *flags, "--quiet", f"--input={source}"]
+        flags += [*split_flags(self.settings.evaluate.flags), *models[0].search_flags]
+        return [*self.translate_command(models, direction), *flags]
+
+    def translation(self, models: Sequence[RunModel], direction: Direction, source: Path) -> list[str]:
+        """A command for evaluating, which lacks only its output."""
+        return [*self.evaluation_command(models, direction), "--quiet", f"--input={source}"]
 
     def held_out(self, language: str) -> Path:
         stage = self.run.stage(f"held-out.{language}", self.monolingual_inputs(language, held_out=True))

@@ -9,6 +9,7 @@ from fairseq_ext.errors import InputError
 
 # As in pyproject.toml: the lowest version that works, and the first that is not known to.
 VERSIONS = {
+    "ctranslate2": ("4.9", None),
     "fastchrf": ("0.2.1", None),
     "langcodes": ("3.5", None),
     "language_data": ("1.2", None),

@@ -28,7 +28,7 @@ COMMANDS = {
     "cycle": ("cycle", "let a model teach itself and a smaller student, in cycles"),
     "distill": ("distill", "turn any teacher into a small, fast student"),
     "import": ("import_model", "make a hub model usable by fairseq's commands"),
-    "export": ("export_model", "write a trained hub model for transformers"),
+    "export": ("export_model", "write a model for transformers or CTranslate2"),
 }
 
 

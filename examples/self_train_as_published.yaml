@@ -4,6 +4,7 @@
 patience: null
 promote_worse: true
 label:
+  per_round: 0  # all the text, in every round
   flags: --beam 5
   filter: false
 train:

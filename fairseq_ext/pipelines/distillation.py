@@ -1,6 +1,5 @@
 """Distillation (Kim and Rush 2016): any teacher labels text, and a small, fast student learns from that."""
 
-import logging
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -16,11 +15,8 @@ from fairseq_ext.pipelines.procedure import Procedure
 from fairseq_ext.pipelines.report import Comparison
 from fairseq_ext.pipelines.settings import DistillSettings, split_flags
 
-logger = logging.getLogger(__name__)
-
 EPOCHS = {True: 30, False: 5}  # by whether the student is trained from scratch
 LEAST_UPDATES, MOST_UPDATES = 200, 100_000
-CHARACTERS_PER_TOKEN = 3.5
 
 
 class Distillation(Procedure[DistillSettings]):
@@ -36,15 +32,12 @@ class Distillation(Procedure[DistillSettings]):
         self.check_models(self.teacher_starts)
         self.labelled = settings.to_label(settings.directions)
         sizes = [self.run.text_size(direction.source) for direction in self.labelled]
-        self.sentences, self.characters = map(sum, zip(*sizes, strict=True))
+        self.sentences, self.tokens = map(sum, zip(*sizes, strict=True))
         settings.train.updates = settings.train.updates or self._updates()
 
     def perform(self) -> None:
         settings, teachers = self.settings, self.teachers
         (start,) = self.begin() or [self._untrained()]
-        if not self.run.planning:
-            plan = f"{self.sentences:,} sentences to label, and {settings.train.updates:,} updates in a round"
-            logger.info(plan)
         self.begin_validating(teachers)
         loop = self.main_loop([start], lambda learner, current: teachers)
         loop.on_round = lambda: self.report.add_round(loop)
@@ -67,7 +60,7 @@ class Distillation(Procedure[DistillSettings]):
         settings, training = self.settings, self.settings.train
         real = texts.check_parallel(settings.parallel, settings.pair) if settings.parallel else 0
         pairs = self.sentences + real * training.parallel_copies * len(settings.directions)
-        tokens = pairs * self.characters / self.sentences / CHARACTERS_PER_TOKEN
+        tokens = pairs * self.tokens / self.sentences
         updates = EPOCHS[bool(self.preset)] * tokens / training.max_tokens / max(self.run.cluster.gpus, 1)
         return min(max(math.ceil(updates), LEAST_UPDATES), MOST_UPDATES)
 

@@ -91,16 +91,17 @@ class HardLabeller:
 
     def _pieces(self) -> list[Path]:
         run, language = self.steps.run, self.direction.source
-        sentences = run.text_size(language).sentences
+        portion = run.portion(language, self.round)
+        sentences = len(portion) if portion else run.text_size(language).sentences
         size = max(LEAST_PIECE, math.ceil(sentences / MOST_PIECES))
         names = [f"{number:03}.txt" for number in range(math.ceil(sentences / size))]
 
         def write(folder: Path) -> None:
-            lines = texts.monolingual(run.settings, language)
+            lines = texts.to_label(run.settings, language, portion)
             for name in names:
                 _write_lines(folder / name, itertools.islice(lines, size))
 
-        stage = run.stage(f"text.{language}", [*self.steps.monolingual_inputs(language), size])
+        stage = run.stage(f"text.{language}", [*self.steps.monolingual_inputs(language, portion), size])
         stage.work, stage.shown = write, f"# the {sentences:,} sentences to label, in pieces of {size:,}"
         run.finish(f"prepare mono {language}", [stage])
         return [stage.folder / name for name in names]

@@ -1,5 +1,6 @@
 """What the commands do around the loop: check all input, open the folder, run, deliver and report."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +21,8 @@ from fairseq_ext.pipelines.starts import Start, loaders_of, starting_models, voc
 from fairseq_ext.pipelines.steps import Steps, TrainingPlan
 from fairseq_ext.pipelines.validation import System, Validator
 from fairseq_ext.text.layouts import Direction
+
+logger = logging.getLogger(__name__)
 
 PARSERS = {"fairseq-generate": options.get_generation_parser, "fairseq-train": options.get_training_parser}
 
@@ -62,8 +65,18 @@ class Procedure(Generic[Kind]):
     def carry_out(self) -> Report:
         self.plan()
         with self.run.opened():
+            logger.info(self.summary())
             self.perform()
         return self.report
+
+    def summary(self) -> str:
+        settings, labelled = self.settings, []
+        for language in dict.fromkeys(each.source for each in settings.to_label(settings.directions)):
+            count = self.run.per_round(language)
+            amount = f"{count:,} new" if count else "all the"
+            labelled.append(f"{amount} sentences in {language}")
+        training = f"{settings.train.updates:,} updates of {settings.train.max_tokens:,} tokens"
+        return f"each round, of at most {settings.rounds}, labels {' and '.join(labelled)}, and trains for {training}"
 
     def check_models(self, teachers: Sequence[Start]) -> None:
         """That they can be asked for each direction, and that all models take the given flags."""

@@ -23,6 +23,7 @@ PAIRS = ("backward", "forward", "both")
 @dataclass
 class Labelling:
     flags: str = "--beam 2"  # for fairseq-generate, or across vocabularies for fairseq-ext translate
+    per_round: Optional[int] = None  # sentences of each text; None: what a round's training reads; 0: all
     shards: int = 1
     filter: bool = True
 
@@ -135,6 +136,7 @@ class Settings:
         self.at_least(1, "rounds", "patience", "sentences", "label.shards", "train.updates", "train.max_tokens")
         self.at_least(1, "evaluate.held_out", "jobs.parallel")
         self.at_least(0, "seed", "least_gain", "train.lr", "train.lora_rank", "train.parallel_copies", "jobs.gpus")
+        self.at_least(0, "label.per_round")
         for flags in (self.model_flags, self.label.flags, self.train.flags, self.evaluate.flags):
             split_flags(flags)
 

@@ -32,7 +32,7 @@ class SoftLabeller:
         steps, teachers, direction = self.steps, self.teachers, self.direction
         settings, own = steps.settings, split_flags(steps.settings.label.flags)
         flags = [
-            str(steps.monolingual_data(teachers[0].kind, direction)),
+            str(steps.monolingual_data(teachers[0].kind, direction, self.round)),
             PLUGIN,
             *teachers[0].kind.task_flags([direction], training=False),
             f"--path={joined(model.path for model in teachers)}",

@@ -64,6 +64,12 @@ class Run:
         self._digest = functools.cache(_digest)
         self.splits = functools.cache(functools.partial(texts.is_changed_by_splitting, settings))  # by language
         self.text_size = functools.cache(functools.partial(texts.monolingual_size, settings))
+        self.per_round = functools.cache(functools.partial(texts.sentences_per_round, settings, self.cluster.gpus))
+
+    def portion(self, language: str, number: int) -> range | None:
+        """The sentences that a round labels, or None for all."""
+        count = self.per_round(language)
+        return range((number - 1) * count, number * count) if count else None
 
     def stage(self, name: str, inputs: Sequence[object]) -> Stage:
         """An input that names a file outside the run enters the key by its content, not its path."""
@@ -125,6 +131,12 @@ class Run:
             raise InputError(f"{name} holds a run of {command}: choose another folder")
         if "split" not in saved.get("settings", {}):
             self._check_unsplit_text()
+        # A run that labels all its text, as all did before this setting existed, goes on so.
+        if (
+            self.settings.label.per_round is None
+            and saved.get("settings", {}).get("label", {}).get("per_round", 0) == 0
+        ):
+            self.settings.label.per_round = 0
 
     def _check_unsplit_text(self) -> None:
         """A run that was begun before the `split` setting existed trained on whole lines."""

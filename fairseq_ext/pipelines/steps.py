@@ -185,16 +185,19 @@ class Steps:
         """Whether this run trained it, and it needs dictionaries."""
         return model.path.is_relative_to(self.run.folder / "stages") and not isinstance(model.kind, HubKind)
 
-    def monolingual_inputs(self, language: str, *, held_out: bool = False) -> list[object]:
+    def monolingual_inputs(
+        self, language: str, portion: range | None = None, *, held_out: bool = False
+    ) -> list[object]:
         settings = self.settings
         inputs = [texts.file_of(settings.mono, language), bool(settings.valid) or settings.evaluate.held_out]
         if not held_out:
-            inputs.append(settings.sentences)
+            inputs += [settings.sentences, *filter(None, [portion])]
         return [*inputs, "split"] if self.run.splits(language) else inputs
 
-    def monolingual_data(self, kind: ModelKind, direction: Direction) -> Path:
-        lines = texts.monolingual(self.settings, direction.source)
-        return self._data(kind, "mono", self.monolingual_inputs(direction.source), {(direction, False): lines})
+    def monolingual_data(self, kind: ModelKind, direction: Direction, number: int) -> Path:
+        portion = self.run.portion(direction.source, number)
+        lines = texts.to_label(self.settings, direction.source, portion)
+        return self._data(kind, "mono", self.monolingual_inputs(direction.source, portion), {(direction, False): lines})
 
     def _parallel_data(self, kind: ModelKind, parallel: Parallel) -> Path:
         files = {

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -17,10 +18,13 @@ from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.lines import plain_line, read_lines, read_raw_lines
 from fairseq_ext.text.spans import LETTER
 
+CHARACTERS_PER_TOKEN = 3.5  # a guess, for sizing a run before any text is tokenised
+LEAST_PER_ROUND = 10_000  # sentences, unless the settings say
+
 
 class TextSize(NamedTuple):
     sentences: int
-    characters: int
+    tokens: float
 
 
 def file_of(prefix: str, language: str) -> Path:
@@ -37,9 +41,33 @@ def monolingual(settings: Settings, language: str, *, held_out: bool = False) ->
     return itertools.islice(texts, first, settings.sentences and first + settings.sentences)
 
 
+def size_of(sentences: Iterable[str]) -> TextSize:
+    lengths = Counter(map(len, sentences))
+    return TextSize(lengths.total(), sum(length * count for length, count in lengths.items()) / CHARACTERS_PER_TOKEN)
+
+
 def monolingual_size(settings: Settings, language: str) -> TextSize:
-    lengths = Counter(map(len, monolingual(settings, language)))
-    return TextSize(lengths.total(), sum(length * count for length, count in lengths.items()))
+    return size_of(monolingual(settings, language))
+
+
+def sentences_per_round(settings: Settings, gpus: int, language: str) -> int | None:
+    """None: the whole text. Where there is plenty, labelling more than a round's training reads would be wasted."""
+    wanted, training = settings.label.per_round, settings.train
+    plenty = wanted
+    if wanted is None:
+        sample = size_of(itertools.islice(monolingual(settings, language), LEAST_PER_ROUND))
+        tokens = training.updates * training.max_tokens * max(gpus, 1) / len(settings.to_label(settings.directions))
+        wanted = max(math.ceil(tokens / sample.tokens * sample.sentences), LEAST_PER_ROUND)
+        plenty = 2 * wanted
+    return wanted if plenty and any(itertools.islice(monolingual(settings, language), plenty, None)) else None
+
+
+def to_label(settings: Settings, language: str, portion: range | None) -> Iterator[str]:
+    """A portion that passes the text's end goes on at its beginning."""
+    if portion is None:
+        return monolingual(settings, language)
+    endless = itertools.chain.from_iterable(monolingual(settings, language) for _ in itertools.count())
+    return itertools.islice(endless, portion.start, portion.stop)
 
 
 def is_changed_by_splitting(settings: Settings, language: str) -> bool:

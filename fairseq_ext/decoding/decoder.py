@@ -20,7 +20,7 @@ from fairseq_ext.decoding.rule import Rule
 from fairseq_ext.decoding.screening import Screening, TextReader, text_judge
 from fairseq_ext.decoding.search import Limits, Search
 from fairseq_ext.decoding.strategies import BeamStrategy, SamplingStrategy, SeededSamplingStrategy, StrategyFactory
-from fairseq_ext.decoding.views import Encodings, Views
+from fairseq_ext.decoding.views import Encodings, Views, encoding_of
 from fairseq_ext.errors import InputError
 from fairseq_ext.judging.evidence import Evidence, support_of
 from fairseq_ext.judging.oscillation import repeats_itself
@@ -198,6 +198,11 @@ class Decoder:
         """`targets` have their end, but no leading tags."""
         rule, requests = self._rule(batch.direction), self._requests(batch.sources, batch.direction)
         most = SCORED_POSITIONS if self.device.type == "cpu" else 16 * SCORED_POSITIONS
+        if len(set(batch.sources)) < len(batch.sources) and max(map(len, batch.sources)) <= self.source_room(
+            batch.direction
+        ):
+            for member in self.models.members:  # one source's candidates lie in several pieces, and share an encoding
+                encoding_of(member.backend, [member.layout.frame(*x) for own in requests for x in own], encodings)
         scored: dict[int, Hypothesis] = {}
         for rows in _even_pieces([len(requests[0]) * len(target) for target in targets], most):
             views = Views(self.models, [requests[row] for row in rows], encodings, [targets[row][:-1] for row in rows])

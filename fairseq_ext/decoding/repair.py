@@ -10,7 +10,7 @@ from fairseq_ext.decoding.beams import Hypothesis
 from fairseq_ext.decoding.decoder import Decoder
 from fairseq_ext.decoding.remedies import remedies
 from fairseq_ext.decoding.screening import Screening, text_judge
-from fairseq_ext.judging.evidence import Evidence, support_of
+from fairseq_ext.judging.evidence import GOOD_SUPPORT, Evidence, support_of
 from fairseq_ext.judging.judge import Judge
 from fairseq_ext.judging.repairing import Reviewed, best_repair, is_suspect
 from fairseq_ext.text.layouts import Direction, Tokens
@@ -108,6 +108,8 @@ class Repairer:
             verdicts = judge.assess(*self._texts(sources, hypotheses, direction))
             evidence = self._evidence(sources, hypotheses, direction, size)
             for (suspect, search, hypothesis), verdict, each in zip(own, verdicts, evidence, strict=True):
+                if suspect.reviews and "detached" in suspect.reviews[0].verdict.flags:
+                    each = each._replace(least_support=GOOD_SUPPORT)  # source contrast raises support by itself
                 suspect.hypotheses.append(hypothesis._replace(verdict=verdict, evidence=each))
                 suspect.reviews.append(Reviewed(each.applied(verdict, self.decoder.method.detached_below), each))
                 suspect.searches.append(search)

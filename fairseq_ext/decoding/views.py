@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_ext.backends.base import flat_rows, pad_rows
+from fairseq_ext.backends.base import Backend, flat_rows, pad_rows
 from fairseq_ext.decoding.contrast.base import Request
 from fairseq_ext.decoding.model import Model, ModelSet
 from fairseq_ext.decoding.rule import Logits, WeightedLogits
@@ -18,6 +18,14 @@ from fairseq_ext.errors import InputError, ModelError
 from fairseq_ext.text.layouts import ModelInput, Tokens
 
 Encodings = dict[int, tuple[dict[Tokens, int], Any]]  # by backend: each source's number, and the encoding
+
+
+def encoding_of(backend: Backend, inputs: Sequence[ModelInput], encodings: Encodings) -> tuple[dict[Tokens, int], Any]:
+    """A weakened member reads the member's own encoding, and a second pass reads the first one's."""
+    if id(backend) not in encodings or any(each.source not in encodings[id(backend)][0] for each in inputs):
+        distinct = {source: index for index, source in enumerate(dict.fromkeys(each.source for each in inputs))}
+        encodings[id(backend)] = distinct, backend.encode(list(distinct))
+    return encodings[id(backend)]
 
 
 class ModelRows:
@@ -36,11 +44,7 @@ class ModelRows:
         self.start = inputs[0].start
         rows = [framed.start + (targets[row // self.views] if targets else ()) for row, framed in enumerate(inputs)]
         self._check_lengths(inputs, rows)
-        # A weakened member reads the member's own encoding, and a second pass reads the first one's.
-        if id(backend) not in encodings or any(each.source not in encodings[id(backend)][0] for each in inputs):
-            distinct = {source: index for index, source in enumerate(dict.fromkeys(i.source for i in inputs))}
-            encodings[id(backend)] = distinct, backend.encode(list(distinct))
-        distinct, encoded = encodings[id(backend)]
+        distinct, encoded = encoding_of(backend, inputs, encodings)
         sources = torch.tensor([distinct[framed.source] for framed in inputs], device=backend.device)
         # What pads a row comes after all that is read from it, so any token will do.
         tokens = pad_rows(rows, 0, backend.device)

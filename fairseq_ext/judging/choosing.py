@@ -23,7 +23,7 @@ class Coefficients(NamedTuple):
 
     risk: float = 0.2
     similarity: float = 0.1
-    score: float = 0.1  # on the scale of a mean log-probability
+    score: float = 0.4  # on the scale of a mean log-probability
 
 
 DEFAULT_COEFFICIENTS = Coefficients()

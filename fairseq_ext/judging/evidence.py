@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fairseq_ext.judging.judge import Verdict
 
-DETACHED_BELOW = 0.7  # of support
+LEAST_SUPPORT, GOOD_SUPPORT = 0.7, 0.8
 DOUBT_OF_CONFIDENCE = 0.5  # the most that low confidence adds
 
 
@@ -15,11 +15,12 @@ class Evidence(NamedTuple):
     # It is a ratio, so it reads alike for sure and unsure models: near 1 for a translation, near 0 for an invention.
     support: float | None = None
     cut: bool = False  # the length limit ended it
+    least_support: float = LEAST_SUPPORT  # below this it is detached
 
     def applied(self, verdict: Verdict, least_confidence: float | None = None) -> Verdict:
         """A user's `least_confidence` decides what is detached, in place of the support."""
         if least_confidence is None:
-            is_detached = self.support is not None and self.support < DETACHED_BELOW
+            is_detached = self.support is not None and self.support < self.least_support
         else:
             is_detached = self.confidence < least_confidence
         flags = [flag for flag, holds in (("cut", self.cut), ("detached", is_detached)) if holds]

@@ -50,6 +50,7 @@ LONGEST_COMPARED = 10_000  # characters: each name is looked for all over the li
 COPIED_WORDS = 3  # small ones; a line of fewer may be a title or names, which stay as they are
 LONGEST_NAME = 7  # words
 
+_WORD = regex.compile(r"\w+")
 _SMALL_WORD = regex.compile(r"(?<![\w$'’-])[\p{Ll}\p{Lo}]")
 _SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\W{0,3}$")
 
@@ -133,7 +134,7 @@ class Judge:
         deviation = length_deviation(source, output, *self.languages)
         off_target = self.detector.classify(output, source)
         left = untranslated_words(source, output, *self.languages)
-        is_copy = output.casefold().split() == source.casefold().split()
+        is_copy = _WORD.findall(output.casefold()) == _WORD.findall(source.casefold())
         faults = {
             "empty": not output.strip(),
             "copied": is_copy and self._needs_translating(source),

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fairseq_ext.judging.evidence import Evidence
+from fairseq_ext.judging.evidence import GOOD_SUPPORT, Evidence
 from fairseq_ext.judging.judge import Verdict
 from fairseq_ext.judging.untranslated import content_words
 
-SHORTISH = -0.45  # a length deviation: no flag yet, but often a lost phrase
+SHORTISH = -0.55  # a length deviation: no flag yet, but often a lost phrase
 # What each sign counts for in a candidate's merit, and by how much a repair must lead.
 RISK_WEIGHT, LENGTH_WEIGHT, SUPPORT_WEIGHT, CONFIDENCE_WEIGHT, UNTRANSLATED_WEIGHT = 0.4, 0.2, 0.5, 0.1, 0.05
 SIMILARITY_WEIGHT = 0.5
 LANGUAGE_WEIGHT = 1.0  # it must outweigh the model's own evidence, which is on the side of the wrong language
-LEAST_GAIN = 0.03
-SUPPORT_SLACK, GOOD_SUPPORT, SIMILARITY_SLACK = 0.05, 0.8, 0.02
+LEAST_GAIN = 0.06
+SUPPORT_SLACK, SIMILARITY_SLACK = 0.05, 0.02
 
 
 class Reviewed(NamedTuple):

@@ -61,7 +61,7 @@ def _ensembles(translator: Translator) -> Iterator[Change]:
     def weighted(places: Sequence[int], member: int, own: float, others: float) -> Change:
         def apply(method: TextMethod, _: Pairs) -> TextMethod:
             weights, shares = method.member_weights(members), dict.fromkeys(places, others) | {member: own}
-            scale = sum(weights[place] for place in places) / sum(shares.values())  # the group's say stays
+            scale = max(weights[place] for place in places) / max(shares.values())  # the group's say stays
             weights = [shares[place] * scale if place in shares else weight for place, weight in enumerate(weights)]
             return replace(method, ensemble_weights=",".join(f"{weight / max(weights):.2g}" for weight in weights))
 

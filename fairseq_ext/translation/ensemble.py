@@ -65,9 +65,9 @@ class Ensemble:
         self._is_closed = False
 
     def weight(self, method: TextMethod) -> float:
-        """Its share of the say, among all groups."""
+        """Its say among the groups. More members add none: they err alike, and their mean is one opinion."""
         weights = method.member_weights(len(self.options.paths))
-        return sum(weights[place] for place in self.group.places)
+        return max(weights[place] for place in self.group.places)
 
     def searcher(self, languages: Direction, method: TextMethod, judge: Judge) -> Searcher:
         direction, own, text = self.loader.spell(languages), self._own_part(method), self.options.text

@@ -27,7 +27,7 @@ def test_models_are_grouped_by_vocabulary(mixed, toy):
     for row, candidates in enumerate(translator.candidates(lines, 3)):
         assert {each.text for each in candidates} <= {each.text for own in offered for each in own[row]}
     assert translator.translate(lines) == [best.text for best, *_ in translator.candidates(lines, 2)]
-    scores = np.average([group.score(lines, lines) for group in groups], axis=0, weights=[2, 2, 1, 1])
+    scores = np.mean([group.score(lines, lines) for group in groups], axis=0)
     assert translator.score(lines, lines) == pytest.approx(scores, abs=1e-5)
     alone = translator.with_method(ensemble_weights=[1, 0, 0, 3, 0, 0])
     assert alone.translate(lines) == groups[0].with_method(ensemble_weights=[1, 3]).translate(lines)

@@ -9,7 +9,7 @@ from fairseq_ext.text.spans import without_spans
 
 HOME_LEAD = 1.2  # on the Zipf scale: a word that is 16 times as frequent in the source's language belongs to it
 CONTENT_LETTERS = 4  # shorter words, such as "of" and "the", stay in the names of things
-FEWEST_WORDS = 3  # of that length, for a flag
+FEWEST_WORDS = 4  # of that length, for a flag
 
 _SMALL_WORD = regex.compile(r"(?<![\w'’-])\p{Ll}{2,}(?![\w-])")
 

@@ -253,8 +253,8 @@ def test_the_translation_in_an_answer(source, answer, expected):
         ("The ferry leaves at noon.", "The ferry leaves at noon.", ["copied"]),
         ("Acme Cloud", "Acme Cloud", []),
         (
-            '"The roof was leaking badly," said the owner of the small hotel by the lake.',
-            '"The roof was leaking badly", sagte der Besitzer des kleinen Hotels am See.',
+            '"The roof was leaking badly again," said the owner of the small hotel by the lake.',
+            '"The roof was leaking badly again", sagte der Besitzer des kleinen Hotels am See.',
             ["untranslated"],
         ),
         ("The team likes to watch Lord of the Flies.", "Das Team schaut sich gern Lord of the Flies an.", []),

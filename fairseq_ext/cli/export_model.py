@@ -11,7 +11,7 @@ def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="fairseq-ext export", description=__doc__, epilog=epilog)
     parser.add_argument("model", help="for transformers, a hub checkpoint; for ctranslate2, any translator")
     parser.add_argument("-o", "--output", required=True, help="a new folder")
-    parser.add_argument("--format", choices=("transformers", "ctranslate2"), default="transformers")
+    parser.add_argument("--format", choices=("transformers", "ctranslate2"), default="transformers", help="the library")
     parser.add_argument("--adapter", action="store_true", help="write a LoRA adapter for peft, and do not merge it")
     parser.add_argument("--int8", action="store_true", help="for ctranslate2: store the weights in 8 bits")
     own, flags = parser.parse_known_args(arguments)

@@ -1,10 +1,15 @@
 """`fairseq-ext distill`."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import sacrebleu
 from commands import ext, weights
+from places import ROOT
 from runs import perform, report_of, stage, toy_settings
 
 from fairseq_ext import InputError, Translator
@@ -68,6 +73,14 @@ def test_training_and_vocabulary_grow_with_the_text(toy, tmp_path):
 
     assert updates(10) == 200 < updates(2000) == pytest.approx(updates(4000) / 2, abs=1)
     assert [presets.vocab_size_for(count) for count in (1, 99_999, 100_000, 10**8)] == [4000, 4000, 8000, 16_000]
+
+
+def test_the_recipe_and_the_base_preset_plan_a_run(toy, tmp_path):
+    (tmp_path / "text").symlink_to(toy.folder)
+    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "DATA": str(tmp_path)}
+    command = [ROOT / "examples/distill_tiny.sh", f"teacher={toy.model()}", "student=base", "--dry-run"]
+    script = subprocess.run(command, cwd=tmp_path, env=environment, check=True, stdout=subprocess.PIPE, text=True)
+    assert script.stdout.count("\nfairseq-train ") == 1 and "--encoder-layers=12" in script.stdout
 
 
 def test_bad_settings_are_refused_before_any_work(toy, tmp_path):

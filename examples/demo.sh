@@ -1,25 +1,37 @@
 #!/usr/bin/env bash
-# Translates the sample with real hub models: plainly, as an ensemble and with contrast.
+# Translates a document and some hard sentences with plain transformers and with fairseq-ext, then with two models
+# together. It downloads t5-small and t5-base, once.
+#
+#   examples/demo.sh [NEW FOLDER TO KEEP THE FILES IN]
 set -euo pipefail
-sample=$(dirname "$0")/../data-bin/sample/sample
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+examples=$(cd "$(dirname "$0")" && pwd)
+small=google-t5/t5-small base=google-t5/t5-base
+if (($#)); then
+  work=$1
+  mkdir "$work"
+else
+  work=$(mktemp -d)
+  trap 'rm -rf "$work"' EXIT
+fi
+cd "$work"
+cp "$examples"/../data-bin/sample/{document,sample}.{en,de} .
+cat document.en sample.en > text.en
 show() { echo "\$ $*" >&2; "$@"; }
+summary() { python "$examples/demo_summary.py" "$1"; }
+translate() { show fairseq-ext translate -s en -t de -i text.en --contrast-when flagged --quiet "$@"; }
 
-show fairseq-ext import google-t5/t5-small -o "$work/t5"
-show fairseq-ext import google/flan-t5-small -o "$work/flan"
-show fairseq-ext prepare -s en -t de --test "$sample" --hub-model "$work/t5" -o "$work/data"
+echo "Translating with plain transformers" >&2
+python "$examples/demo_baseline.py" $small text.en lines.de sentences.de
+translate --path $small -o small.de --report report.jsonl
+summary comparison
 
-decode() {
-  local name=$1
-  shift
-  local command=(fairseq-generate "$work/data" --user-dir fairseq_ext --task ext_hub -s en -t de "$@")
-  echo "\$ ${command[*]}" >&2
-  "${command[@]}" > "$work/$name.log" 2>&1 || { cat "$work/$name.log" >&2; exit 1; }
-}
-decode plain --path "$work/t5/model.pt"
-decode ensemble --path "$work/t5/model.pt:$work/flan/model.pt" --ensemble-weights 3,1
-decode contrast --path "$work/t5/model.pt" --source-contrast 0.7 --language-contrast 0.1
-decode amateur --path "$work/t5/model.pt" --amateur "$work/flan/model.pt"
+translate --path $base -o base.de
+translate --path $small:$base -o together.de
+summary combination
 
-python "$(dirname "$0")/demo_summary.py" "$sample" "$work" plain ensemble contrast amateur
+show fairseq-ext import $small -o t5
+show fairseq-ext prepare -s en -t de --test sample --hub-model t5 -o data
+generate=(fairseq-generate data --user-dir fairseq_ext --task ext_hub -s en -t de --path t5/model.pt --contrast-when flagged)
+echo "\$ ${generate[*]}" >&2
+"${generate[@]}" > generate.log 2>&1 || { cat generate.log >&2; exit 1; }
+summary plugin

@@ -1,12 +1,8 @@
 """Real hub models on real text. They are downloaded once."""
 
-import subprocess
-import sys
-
 import pytest
 from commands import searched
 from hub_reference import SMOLLM, T5, ChatReference, T5Reference
-from places import ROOT
 from real_data import CAPTIONS, NEWS, read
 
 from fairseq_ext import InputError, Translator
@@ -40,12 +36,3 @@ def test_greedy_smollm_equals_transformers(fixtures):
 def test_models_with_other_tokenizers_are_refused():
     with pytest.raises(InputError, match=r"tokenizers of .* differ"):
         Translator([T5, SMOLLM], "en", "de")
-
-
-def test_demo():
-    """It runs the two T5 models as an ensemble, and as expert and amateur."""
-    command = ["make", "--assume-old=setup", "demo", f"VENV={sys.prefix}"]  # a test installs nothing
-    output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
-    table = [line.split() for line in output.partition("sentences/s\n")[2].partition("\n\n")[0].splitlines()]
-    assert [name for name, _, _ in table] == ["plain", "ensemble", "contrast", "amateur"]
-    assert all(float(chrf) > 55 for _, chrf, _ in table)

@@ -17,7 +17,9 @@ chrf() {
   echo "$1 $(sacrebleu "$valid.de" -i "$work/$1.txt" -m chrf -b -w 2)"
 }
 
-fairseq-ext translate --path "$TEACHER" -s en -t de -i "$text" -o "$work/labels.de" --save-soft-targets "$work/store"
+# The student learns the teacher's faults too: labels.jsonl names the doubtful lines.
+fairseq-ext translate --path "$TEACHER" -s en -t de -i "$text" -o "$work/labels.de" --report "$work/labels.jsonl" \
+  --save-soft-targets "$work/store"
 [[ -d $work/data ]] || fairseq-ext prepare -s en -t de --valid "$valid" --hub-model "$STUDENT" -o "$work/data"
 chrf teacher "$TEACHER"
 chrf student "$STUDENT"

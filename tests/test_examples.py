@@ -1,5 +1,6 @@
 """The recipes run as written, on a few lines and for a few updates."""
 
+import json
 import os
 import re
 import subprocess
@@ -36,6 +37,10 @@ def lines_of(file):
     return file.read_text("utf-8").split("\n")[:-1]
 
 
+def report_of(file):
+    return [json.loads(line) for line in lines_of(file)]
+
+
 def assert_printed(text, file, references, metric=sacrebleu.corpus_chrf):
     """`text` is the score of the file, to as many places as it has."""
     lines, places = lines_of(file), len(text.partition(".")[2])
@@ -70,27 +75,56 @@ def test_prepare_train_and_distil(fixtures, recipe, tmp_path):
 
 
 def test_real_members_reach_real_scores(fixtures, recipe, tmp_path):
-    text, data = copy_multi30k(fixtures, tmp_path / "text", test_2016_flickr=30), tmp_path / "data"
+    text, data = copy_multi30k(fixtures, tmp_path / "text", test_2016_flickr=30, val=20), tmp_path / "data"
     pieces = f"--sentencepiece-model {fixtures}/models/spm.model"
     ext(f"prepare --lang-pairs en-de,en-fr,en-cs,de-fr --test {text}/test_2016_flickr {pieces} -o {data}")
     for file in list(text.iterdir()):
-        file.rename(file.with_stem("test"))
+        file.rename(file.with_stem("valid" if file.stem == "val" else "test"))
     text = text.rename(data / "text")
     for name in MODELS:
         (tmp_path / "checkpoints" / name).mkdir(parents=True)
         (tmp_path / "checkpoints" / name / "checkpoint_best.pt").symlink_to(paths(fixtures, name))
 
-    printed = dict(map(str.split, recipe("decode.sh", "--max-len-b", "50", DATA=str(data)).splitlines()))
-    german = ["plain", "ensemble", "weighted-ensemble", "source-contrast", "amateur", "own-amateur"]
-    assert list(printed) == [*german, "zero-shot", "language-contrast", "joint"]
+    table, _, tuned = recipe("decode.sh", "--max-len-b", "50", DATA=str(data), BUDGET="10").partition("\n\n")
+    printed = dict(map(str.split, table.splitlines()))
+    german = ["plain", "ensemble", "weighted-ensemble", "amateur", "own-amateur"]
+    mended = ["language-contrast", "joint", "repaired", "combined"]
+    assert list(printed) == [*german, "zero-shot", *mended]
     for name, score in printed.items():
         references = lines_of(text / ("test.de" if name in german else "test.fr"))
         assert_printed(score, tmp_path / f"outputs/{name}.txt", references)
     scores = {name: float(score) for name, score in printed.items()}
     assert min(scores[name] for name in german) > 50
-    assert min(scores["language-contrast"], scores["joint"]) > scores["zero-shot"] + 5
+    assert min(scores[name] for name in mended) > scores["zero-shot"] + 5
     # No method's flags are lost on the way.
-    assert len({(tmp_path / f"outputs/{name}.txt").read_text() for name in printed}) == 9
+    assert len({(tmp_path / f"outputs/{name}.txt").read_text() for name in printed}) == len(printed)
+    assert sum(entry["repaired"] for entry in report_of(tmp_path / "outputs/repaired.jsonl")) > 20
+    assert re.search("--contrast-when flagged|--language-contrast", tuned)
+
+
+@pytest.mark.usefixtures("downloads")
+def test_demo(recipe, tmp_path):
+    output, work = recipe("demo.sh", "work", COLUMNS="80"), tmp_path / "work"
+    document, sample = lines_of(work / "document.de"), lines_of(work / "sample.de")
+    files, scores = ["lines", "sentences", "small", "small", "base", "together"], {}
+    for name, printed in zip(files, re.findall(r" (\d+\.\d) +(\d+\.\d)$", output, re.MULTILINE), strict=True):
+        lines = lines_of(work / f"{name}.de")
+        parts = ((lines[: len(document)], document), (lines[len(document) :], sample))
+        assert printed == tuple(f"{sacrebleu.corpus_chrf(ours, [theirs]).score:.1f}" for ours, theirs in parts)
+        scores[name] = [float(score) for score in printed]
+    assert scores["small"][0] > scores["sentences"][0] > scores["lines"][0] > 45
+    assert min(scores["base"] + scores["together"]) > 60
+    assert len({(work / f"{name}.de").read_text("utf-8") for name in scores}) == 5
+
+    ours = lines_of(work / "small.de")[: len(document)]
+    assert [bool(line) for line in ours] == [bool(line) for line in document]
+    for span in ("(https://example.org/ferry?lang=en)", "`FERRY_2034`", "<b>", "</b>", "{email}"):
+        assert span in "\n".join(ours)
+    report = report_of(work / "report.jsonl")
+    assert output.count("^ REPAIRED") == sum(entry["repaired"] for entry in report) > 0
+    assert len(re.findall(r"\^ .*DOUBTFUL", output)) == sum(bool(entry["flags"]) for entry in report)
+    assert all(len(line) <= 80 for line in output.splitlines() if " | " in line)
+    assert float(re.search(r"chrF2 on the 24 sentences: (.*)", output)[1]) > 55
 
 
 @pytest.mark.slow
@@ -104,6 +138,7 @@ def test_distil_a_hub_model(hub, recipe, tmp_path):
     for name, score in scores.items():
         assert_printed(score, work / f"{name}.txt", GERMAN)
     assert lines_of(work / "labels.de") == lines_of(work / "teacher.txt") != lines_of(work / "student.txt")
+    assert len(report_of(work / "labels.jsonl")) == len(ENGLISH)
     hard, soft = (weights(tmp_path / f"checkpoints/flan-{name}/checkpoint_last.pt") for name in ("hard", "soft"))
     assert all(".lora_" in name for name in hard) and any(not hard[name].equal(soft[name]) for name in hard)
 
@@ -112,11 +147,12 @@ def test_distil_a_hub_model(hub, recipe, tmp_path):
 def test_multiway_table(toy, recipe, tmp_path):
     table = recipe("multiway.sh", toy.folder / "test", "en,de", "--path", toy.model(task="m2m"), "--max-len-b", "9")
     rows = [line.strip("| ").split(" | ") for line in table.splitlines()[2:]]
-    assert [row[0] for row in rows] == ["en-de"] * 6 + ["de-en"] * 6
-    for pair, method, chrf, bleu, _, _ in rows:
+    assert [row[0] for row in rows] == ["en-de"] * 4 + ["de-en"] * 4
+    for pair, method, chrf, bleu, _, _, doubtful in rows:
         file, references = tmp_path / f"outputs/multiway/{pair}.{method}.txt", toy.lines(pair[-2:])
         assert_printed(chrf, file, references)
         assert_printed(bleu, file, references, sacrebleu.corpus_bleu)
+        assert int(doubtful) == sum(bool(entry["flags"]) for entry in report_of(file.with_suffix(".jsonl")))
     assert float(rows[0][2]) > 10
 
 

@@ -1,4 +1,4 @@
-"""Runs the commands of the README and the tutorial as written, in a scratch folder. They download two small models."""
+"""Runs the commands of the README and the tutorial as written, in a scratch folder. They download three models."""
 
 import os
 import re

@@ -128,6 +128,7 @@ workers() {
 
 # Without fairseq, the message must be one line that ends in a command that works.
 install_fairseq_as_told() {
+  python -c 'import argparse, torch; torch.save({"args": argparse.Namespace(), "model": {}}, "model.pt")'
   if fairseq-ext translate --path model.pt </dev/null 2>told; then return 1; fi
   cat told
   test "$(wc -l <told)" = 1

@@ -123,23 +123,23 @@ class Translator:
 
     @overload
     def candidates(  # type: ignore[overload-overlap]
-        self, text: str, n: int = 5, *, source_lang: str | None = None, target_lang: str | None = None
+        self, texts: str, n: int = 5, *, source_lang: str | None = None, target_lang: str | None = None
     ) -> list[Candidate]: ...
 
     @overload
     def candidates(
-        self, text: Iterable[str], n: int = 5, *, source_lang: str | None = None, target_lang: str | None = None
+        self, texts: Iterable[str], n: int = 5, *, source_lang: str | None = None, target_lang: str | None = None
     ) -> list[list[Candidate]]: ...
 
     def candidates(
-        self, text: str | Iterable[str], n: int = 5, *, source_lang: str | None = None, target_lang: str | None = None
+        self, texts: str | Iterable[str], n: int = 5, *, source_lang: str | None = None, target_lang: str | None = None
     ) -> list[Candidate] | list[list[Candidate]]:
         """For each text up to `n` distinct translations, best first, with `text`, `score`, `flags` and `risk`."""
         if not isinstance(n, int) or n < 1:
             raise InputError(f"n must be a whole number from 1, not {n!r}")
         documents = self._for(source_lang, target_lang)
-        found = [each for part in self._parts(_texts(text)) for each in documents.candidates(part, n)]
-        return found[0] if isinstance(text, str) else found
+        found = [each for part in self._parts(_texts(texts)) for each in documents.candidates(part, n)]
+        return found[0] if isinstance(texts, str) else found
 
     @overload
     def score(  # type: ignore[overload-overlap]

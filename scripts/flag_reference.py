@@ -15,7 +15,7 @@ from fairseq_ext.flags import flag_name
 from fairseq_ext.loading.options import DeviceOptions, FileOptions
 from fairseq_ext.tasks.bilingual import ExtTranslationConfig
 from fairseq_ext.tasks.hub import ExtHubConfig
-from fairseq_ext.translation.options import TextOptions
+from fairseq_ext.translation.options import TextMethod, TextOptions
 
 OPENING = """# Flags
 
@@ -23,6 +23,7 @@ OPENING = """# Flags
 of `self-train` and `cycle` are [on their page](self-training.md#settings)."""
 GROUPS = {
     "Every `ext_` task, `translate`, `tune` and Python": (MethodOptions, None),
+    "`translate`, `tune` and Python: choosing among candidates": (TextMethod, MethodOptions),
     "`translate`, `tune` and Python: text and batches": (TextOptions, None),
     "`translate`, `tune` and Python: a fairseq checkpoint's files": (FileOptions, None),
     "`translate`, `tune` and Python: the search, as in fairseq": (SearchOptions, None),

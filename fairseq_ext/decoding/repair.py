@@ -12,7 +12,7 @@ from fairseq_ext.decoding.remedies import remedies
 from fairseq_ext.decoding.screening import Screening, text_judge
 from fairseq_ext.judging.evidence import GOOD_SUPPORT, Evidence, support_of
 from fairseq_ext.judging.judge import Judge
-from fairseq_ext.judging.repairing import Reviewed, best_repair, is_suspect
+from fairseq_ext.judging.repairing import Reviewed, is_suspect, ranked
 from fairseq_ext.text.layouts import Direction, Tokens
 
 SURE = -0.5  # a mean log-probability; above it, support is all but never low, and its second pass is spared
@@ -30,7 +30,7 @@ class _Suspect:
 
     @property
     def best(self) -> int:
-        return best_repair(self.reviews)
+        return ranked(self.reviews)[0]
 
 
 Found = tuple[_Suspect, Batch, Hypothesis]
@@ -126,14 +126,8 @@ class Repairer:
             yield Evidence(totals[row] / len(own), support_of(totals[row], totals[len(sources) + row]), hypothesis.cut)
 
     def _ranked(self, suspects: Sequence[_Suspect], batches: Sequence[Batch], size: int) -> Results:
-        """The repair, then the other candidates by merit. A store gets the distributions of the repair's own search."""
-        results = []
-        for suspect in suspects:
-            best = suspect.best
-            order = sorted(
-                range(len(suspect.reviews)), key=lambda place: (place != best, -suspect.reviews[place].merit)
-            )
-            results.append([suspect.hypotheses[place]._replace(repaired=place > 0) for place in order])
+        """The candidates, best first. A store gets the distributions of the repair's own search."""
+        results = [[x.hypotheses[place]._replace(repaired=place > 0) for place in ranked(x.reviews)] for x in suspects]
         if top_k := max((batch.top_k for batch in batches), default=0):
             passes = [
                 search._replace(

@@ -56,12 +56,13 @@ def is_suspect(verdict: Verdict) -> bool:
     return bool(verdict.flags or content_words(verdict.untranslated) or verdict.length_deviation < SHORTISH)
 
 
-def best_repair(candidates: Sequence[Reviewed]) -> int:
-    """The place of the one to keep. The first is the plain translation."""
+def ranked(candidates: Sequence[Reviewed]) -> list[int]:
+    """Their places: the repairs by merit, then the plain translation, which comes first here, then the rest."""
     plain = candidates[0]
-    better = [
+    others = sorted(range(1, len(candidates)), key=lambda place: -candidates[place].merit)
+    repairs = [
         place
-        for place, each in enumerate(candidates)
-        if each.merit > plain.merit + LEAST_GAIN and each.is_as_faithful_as(plain)
+        for place in others
+        if candidates[place].merit > plain.merit + LEAST_GAIN and candidates[place].is_as_faithful_as(plain)
     ]
-    return max(better, key=lambda place: candidates[place].merit, default=0)
+    return [*repairs, 0, *(place for place in others if place not in repairs)]

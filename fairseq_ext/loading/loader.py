@@ -75,7 +75,7 @@ class Loader(ABC):
         layouts = [self.layout(path, direction) for path in self.members or [UNNAMED]]
         contrastive_inputs(method, Context(direction, layouts, self.tokenizer(direction), seed))
         if method.contrast_when == "flagged":
-            require("--contrast-when flagged", "langcodes", "py3langid", "wordfreq", "unicode_rbnf", "fastchrf")
+            require("--contrast-when flagged", "langcodes", "py3langid", "wordfreq", "unicode_rbnf")
 
     def adopt(self, module: Any, path: str, direction: Direction | None) -> Model:
         """A module that is on its device, as a model."""

@@ -44,7 +44,13 @@ class Combiner:
             for row in zip(*by_group, strict=True)
         ]
         pairs = [[(x.restored(), choice.text) for _, choice in pool] for x, pool in zip(sentences, pools, strict=True)]
-        contested = [pair for own in pairs if len(set(own)) > 1 for pair in own if self.can_score(*pair)]
+        # A model may well be sure of a copy or a loop, so those get no score, and count as the worst.
+        contested = (
+            pair
+            for pool, own in zip(pools, pairs, strict=True)
+            for (_, choice), pair in zip(pool, own, strict=True)
+            if len(set(own)) > 1 and not choice.verdict.fault and self.can_score(*pair)
+        )
         wanted = list(dict.fromkeys(contested)) if self.weighting.coefficients.score else []
         scores = dict(zip(wanted, self.score([[pair] for pair in wanted]), strict=True))
         return [

@@ -54,7 +54,7 @@ class Searcher:
         batch = Batch(self.direction, sources, ids=range(len(sources)), screening=screening, **settings)
         results = self._in_batches(runner or self.runner, batch)
         return [
-            list(map(self._output, found if query.whole_beam else found[:1]))
+            [self._output(each, found[0]) for each in (found if query.whole_beam else found[:1])]
             for query, found in zip(queries, results, strict=True)
         ]
 
@@ -70,11 +70,12 @@ class Searcher:
         batch = Batch(self.direction, list(map(encode, texts)), targets, method=self.method.without_contrast())
         return [found.token_scores for (found,) in self._in_batches(self.scorer, batch)]
 
-    def _output(self, hypothesis: Hypothesis) -> Output:
+    def _output(self, hypothesis: Hypothesis, best: Hypothesis) -> Output:
         tokens, scores = hypothesis.tokens.tolist(), hypothesis.token_scores[self._lead :].tolist()
         text = " ".join(ANY_KIND.sub("", self.tokenizer.decode(tokens, self.hidden)).split())
         unknown = self.tokenizer.special.unk in tokens
-        evidence = hypothesis.evidence or Evidence(sum(scores) / len(scores), cut=hypothesis.cut)
+        support = best.evidence.support if best.evidence else None  # a beam's hypotheses are much alike
+        evidence = hypothesis.evidence or Evidence(sum(scores) / len(scores), support, hypothesis.cut)
         judged = (text, hypothesis.verdict) if hypothesis.verdict else None
         return Output(text, sum(scores), evidence, unknown, hypothesis.repaired, judged)
 

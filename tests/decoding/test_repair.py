@@ -14,7 +14,7 @@ from fairseq_ext import InputError, Translator
 from fairseq_ext.decoding import repair
 from fairseq_ext.judging.evidence import Evidence
 from fairseq_ext.judging.judge import Judge, Verdict
-from fairseq_ext.judging.repairing import Reviewed, best_repair
+from fairseq_ext.judging.repairing import Reviewed, ranked
 from fairseq_ext.soft_targets import Store
 
 
@@ -98,10 +98,8 @@ GOOD = "Sie lehrte 31 Jahre lang Jura an der Suffolk University und ging dann in
 def test_a_repair_must_be_as_faithful_and_clearly_better(plain, candidate, support, is_taken):
     verdicts = Judge("en", "de").assess([SOURCE] * 2, [plain, candidate])
     evidence = Evidence(-0.3, 0.9), Evidence(-0.3, support)
-    assert (
-        best_repair([Reviewed(x.applied(verdict), x) for verdict, x in zip(verdicts, evidence, strict=True)])
-        == is_taken
-    )
+    reviews = [Reviewed(x.applied(verdict), x) for verdict, x in zip(verdicts, evidence, strict=True)]
+    assert ranked(reviews) == ([1, 0] if is_taken else [0, 1])
 
 
 def test_scoring_references_cannot_be_selective(flags):

@@ -1,8 +1,7 @@
-"""Chooses among translations of one source by minimum Bayes risk (Kumar and Byrne 2004), and by the judge's verdicts.
+"""Chooses among translations of one source by minimum Bayes risk (Kumar and Byrne 2004), and by the judge."""
 
-fastchrf starts threads at its first use, which a fork does not copy: after that, a forked process must not choose.
-"""
-
+import functools
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -99,11 +98,23 @@ def shares(weights: np.ndarray, systems: Sequence[int]) -> np.ndarray:
 
 def chrf_table(hypotheses: Sequence[str], references: Sequence[str]) -> np.ndarray:
     """(hypotheses, references), from 0 to 1. Equal texts score 1, even empty ones."""
-    require("choosing among translations", "fastchrf")
-    from fastchrf import pairwise_chrf
-
     rows, columns = ({text: at for at, text in enumerate(dict.fromkeys(each))} for each in (hypotheses, references))
-    table = np.array(pairwise_chrf([list(rows)], [list(columns)], beta=BETA)[0]) / 100
+    table = np.array(_pairwise_chrf(list(rows), list(columns))) / 100
     for text in rows.keys() & columns.keys():
         table[rows[text], columns[text]] = 1
     return table[np.ix_([rows[text] for text in hypotheses], [columns[text] for text in references])]
+
+
+def _pairwise_chrf(hypotheses: list[str], references: list[str]) -> list[list[float]]:
+    require("choosing among translations", "fastchrf")
+    from fastchrf import pairwise_chrf
+
+    if _first_user() == os.getpid():
+        return pairwise_chrf([hypotheses], [references], beta=BETA)[0]
+    # A fork does not copy fastchrf's threads, and would wait for them for ever. One pair needs none.
+    return [[pairwise_chrf([[one]], [[other]], beta=BETA)[0][0][0] for other in references] for one in hypotheses]
+
+
+@functools.cache
+def _first_user() -> int:
+    return os.getpid()

@@ -15,7 +15,7 @@ import os, sys, torch
 from fairseq_ext import Translator
 
 torch.set_num_threads(2)
-translator = Translator(sys.argv[1], "en", "de", cpu_workers=int(sys.argv[2]), max_len_b=4)
+translator = Translator(sys.argv[1], "en", "de", cpu_workers=int(sys.argv[2]), max_len_b=4, candidates=3)
 lines = ["Who is there?", "Rain"] * 150
 expected = translator.translate(lines)
 if not (child := os.fork()):

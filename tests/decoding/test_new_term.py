@@ -17,12 +17,6 @@ from slow_rule import SlowRule
 from fairseq_ext.soft_targets import Store
 
 WEIGHT, LONGEST = 0.6, 7
-IMPORTS = """
-from dataclasses import dataclass
-
-from fairseq_ext.decoding.contrast.base import Inputs, Term
-from fairseq_ext.flags import flag
-"""
 PROGRAM = f"""
 import pickle, sys
 import pytest
@@ -50,7 +44,7 @@ def edit(file, pattern, replacement):
 def add_the_term(package):
     page = (ROOT / "docs/architecture.md").read_text("utf-8")
     (code,) = (block for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "(Term)" in block)
-    (package / "decoding/contrast/reversal.py").write_text(IMPORTS + code, "utf-8")
+    (package / "decoding/contrast/reversal.py").write_text(code, "utf-8")
     terms = package / "decoding/contrast/__init__.py"
     edit(terms, r"^(TERMS\b.*= \()", r"from .reversal import ReversalContrast, ReversalFlags\n\1ReversalContrast(), ")
     edit(terms, r"^class ContrastFlags\(", r"\g<0>ReversalFlags, ")

@@ -59,7 +59,8 @@ class OffTargetDetector:
         return kind
 
     def _kind(self, hypothesis: str) -> str | None:
-        if len(_NOT_A_LETTER.sub("", hypothesis).encode()) < LEAST_TEXT or not self.knows_target:
+        words = set(_NOT_A_LETTER.split(hypothesis.casefold()))  # "ha ha ha ha ha ha" tells no more than "ha"
+        if len("".join(words).encode()) < LEAST_TEXT or not self.knows_target:
             return None
         likeliest, _ = _identifier().classify(hypothesis)
         if likeliest in self._target or likeliest == _NOT_A_LANGUAGE:

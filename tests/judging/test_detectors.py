@@ -108,6 +108,10 @@ def test_kinds_of_off_target_output(source, target):
     assert list(map(OffTargetDetector(source, target).classify, lines)) == expected
 
 
+def test_one_word_has_no_language_however_often_it_comes():
+    assert OffTargetDetector("en", "de").classify("Ha ha ha ha ha ha ha ha ha ha!") is None
+
+
 def test_english_is_named_before_the_source_and_the_source_may_be_unknown():
     assert OffTargetDetector("en", "fr").classify(ENGLISH) == "english"
     assert OffTargetDetector("", "fr").classify(SOURCE) == "other"

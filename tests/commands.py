@@ -113,7 +113,7 @@ class Core:
         targets, prefixes = (
             texts and [self.tokenizer.encode(text, target=True) for text in texts] for texts in (targets, prefixes)
         )
-        whole = Batch(self.direction, list(map(self.tokenizer.encode, lines)), targets, prefixes)
+        whole = Batch(self.direction, list(map(self.tokenizer.encode, lines)), targets, prefixes=prefixes)
         torch.manual_seed(self.seed)
         return [found for batch in whole.split(self.batch_size or len(lines)) for found in self.decoder.run(batch)]
 

@@ -32,7 +32,7 @@ COMMANDS = {
     "prepare": ("prepare -s en -t de --train text -o folder", "fairseq_ext.pipelines.preparation.binarise"),
     "translate": ("translate --path {model} -i text.en -o file", "fairseq_ext.translator.Translator.finish"),
     "score": (f"{SCORE} --html file --hard-subset folder", "fairseq_ext.cli.score.format_page"),
-    "tune": ("tune --path {model} --src text.en --ref text.de --budget 0.01", "fairseq_ext.pipelines.tuning.score"),
+    "tune": ("tune --path {model} --src text.en --ref text.de --budget 0.01", "fairseq_ext.pipelines.tuning.score_of"),
     "show": (f"show {STORE}", "fairseq_ext.data.soft_targets.Store.verify"),
     "filter": ("filter {store} --path {model} -o folder", "fairseq_ext.data.soft_targets.writer.StoreWriter.add"),
     "import": ("import {hub} -o folder", "torch.save"),

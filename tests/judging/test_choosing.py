@@ -52,7 +52,7 @@ def test_a_system_gains_no_say_by_listing_more():
 
 @pytest.mark.parametrize("score", [None, float("nan"), float("-inf")])
 def test_a_missing_score_is_no_advantage(score):
-    assert merits(["Fähre", "Fähre", "Fähre"], [1, 1, 1], scores=[score, -2, -1]) == pytest.approx([0.8, 0.8, 0.9])
+    assert merits(["Fähre", "Fähre", "Fähre"], [1, 1, 1], scores=[score, -2, -1]) == pytest.approx([0.2, 0.2, 0.6])
 
 
 def validation(seed, make, count=150):

@@ -15,15 +15,12 @@ from fairseq_ext.loading.hub.origin import Origin
 from fairseq_ext.loading.hub.recipe import Recipe
 
 
-def test_tokenizers_of_one_size_that_differ_are_refused(hub, tmp_path):
+def test_tokenizers_of_one_size_that_differ_never_decode_together(hub, tmp_path):
     _, other = tiny_hub.build("llama", tmp_path / "other", text=[line[::-1] for line in tiny_hub.TEXT])
     assert len(other) == len(hub("llama")[2])
-    for flags in (
-        {"path": [hub("llama")[0], tmp_path / "other"]},
-        {"path": hub("llama")[0], "amateur": tmp_path / "other"},
-    ):
-        with pytest.raises(InputError, match=r"the tokenizers of .* differ"):
-            Translator(source_lang="en", target_lang="de", **flags)
+    assert Translator([hub("llama")[0], tmp_path / "other"], "en", "de").groups() == [[0], [1]]
+    with pytest.raises(InputError, match=r"the tokenizers of .* differ"):
+        Translator(hub("llama")[0], "en", "de", amateur=tmp_path / "other")
 
 
 @pytest.mark.parametrize("family", ["m2m100", "nllb", "marian-multi", "madlad", "t5", "llama", "gpt2"])

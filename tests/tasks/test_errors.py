@@ -114,7 +114,7 @@ def test_fine_tuning_checks_the_dictionary(toy, change, message, tmp_path):
 
 def test_messages_name_what_the_user_gave(toy, hub, tmp_path):
     with pytest.raises(InputError, match=f"^{hub('t5')[0]} is a hub model"):
-        Translator([toy.model(), hub("t5")[0]])
+        Translator(toy.model(), "en", "de", amateur=hub("t5")[0])
     ext(f"import {hub('t5')[0]} -o {tmp_path}/t5")
     with pytest.raises(InputError, match=r"is a hub model's dictionary: use that data with --task ext_hub"):
         generate(f"{tmp_path}/t5 --user-dir fairseq_ext --task ext_translation -s en -t de --path {toy.model()}")

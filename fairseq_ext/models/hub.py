@@ -10,9 +10,9 @@ from torch import Tensor
 
 from fairseq_ext.backends.base import left_padded, pad_rows
 from fairseq_ext.backends.fused.from_hub import has_whole_attention
-from fairseq_ext.backends.prefix import common_start
 from fairseq_ext.errors import InputError
 from fairseq_ext.text.layouts import Direction, Layout, ModelInput, strip
+from fairseq_ext.training.packing import continuation_states
 
 if TYPE_CHECKING:
     from fairseq_ext.loading.hub.recipe import Recipe
@@ -35,8 +35,7 @@ class HubModel(BaseFairseqModel):
         self.network, self.recipe, self.layouts, self.direction = network, recipe, layouts, direction
         self.pad, self.eos, self.vocab_size = dictionary.pad(), dictionary.eos(), len(dictionary)
         self.limits = limits
-        # Padding then stands between a prefix and the rest, which a window or a recurrent state would notice.
-        self.shares_prefix = has_whole_attention(network.config)
+        self.is_packed = has_whole_attention(network.config)
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "HubModel":
@@ -71,19 +70,18 @@ class HubModel(BaseFairseqModel):
 
     def _run_prompted(self, inputs: Sequence[ModelInput], written: Tensor) -> Tensor:
         prompts = [framed.source + framed.start for framed in inputs]
-        shared = common_start([prompt[:-1] for prompt in prompts]) if self.shares_prefix else ()
+        if self.is_packed:
+            continuations = [tuple(token for token in row if token != self.pad) for row in written.tolist()]
+            decoder, length = self.network.get_decoder(), written.size(1) + 1
+            states = continuation_states(decoder, prompts, continuations, length, written.device)
+            return self.network.get_output_embeddings()(states)
         # The prompts end in one column, so the translations' logits are the last ones.
-        tokens, mask, positions = left_padded([prompt[len(shared) :] for prompt in prompts], written)
-        cache = None
-        if shared:  # examples are most of a prompt, and a batch needs to read them only once
-            cache = self.network.get_decoder()(input_ids=tokens.new_tensor([shared]), use_cache=True).cache
-            cache.batch_repeat_interleave(len(tokens))
+        tokens, mask, positions = left_padded(prompts, written)
         return self.network(
             input_ids=tokens,
-            attention_mask=torch.nn.functional.pad(mask, (len(shared), 0), value=1),
-            position_ids=positions + len(shared),
-            cache=cache,
-            use_cache=bool(shared),
+            attention_mask=mask,
+            position_ids=positions,
+            use_cache=False,
             logits_to_keep=written.size(1) + 1,
         ).logits
 

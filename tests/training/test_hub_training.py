@@ -85,12 +85,13 @@ def test_training_resumes_and_exports(hub, train, family, lora, tmp_path):
         assert scored[0][0].token_scores[:-1] == pytest.approx(p[range(len(tokens)), tokens].log().tolist(), abs=1e-3)
 
 
-def test_a_prefix_that_is_read_once_trains_the_same(train, tmp_path, monkeypatch):
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_a_packed_batch_trains_as_a_padded_one(train, family, tmp_path, monkeypatch):
     (tmp_path / "examples").write_text(f"{ENGLISH[0]}\t{GERMAN[0]}\n")
     flags = f"--max-update 3 --lora-rank 2 --optimizer sgd --prompt-examples {tmp_path}/examples"
-    once, _ = train("llama", flags)
+    once, _ = train(family, flags)
     monkeypatch.setattr("fairseq_ext.models.hub.has_whole_attention", lambda config: False)
-    each, _ = train("llama", flags, "each")
+    each, _ = train(family, flags, "each")
     torch.testing.assert_close(*(read_checkpoint(str(path))["model"] for path in (once, each)))
 
 

@@ -41,7 +41,7 @@ def main() -> None:
     passed = [
         agrees(name, f"{own} {flags}".strip(), expected)
         for name, (own, expected) in references.items()
-        for flags in ("--beam=5", "--cuda-graphs", "--cuda-graphs --fp16", "--cuda-graphs --bf16")
+        for flags in ("--no-cuda-graphs", "--cuda-graphs", "--fp16", "--bf16")
     ]
     if not all(passed):
         sys.exit("the GPU's output differs")

@@ -62,7 +62,7 @@ GPU = [
         f"base, {members} of them, batch {batch}",
         partial(base, members, lines),
         STOCK,
-        "--cuda-graphs",
+        "",
         batch,
         "--fp16",
     )

@@ -58,4 +58,5 @@ def imitate_an_accelerator(monkeypatch):
     monkeypatch.setattr(backend, "needs_static_shapes", lambda device: True)
     monkeypatch.setattr(fixed, "FEWEST_SLOTS", 32)
     monkeypatch.setattr(cuda_graph, "Capturer", lambda: capturer)
+    monkeypatch.setattr(cuda_graph, "total_memory", lambda device: 1 << 34)
     return capturer

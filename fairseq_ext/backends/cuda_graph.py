@@ -19,6 +19,11 @@ class Capturer:
             step()  # libraries make their handles and workspaces at first use, which cannot be recorded
         torch.cuda.current_stream().wait_stream(self._stream)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self._pool, self._stream):
+        # Other threads may use the GPU meanwhile, as fairseq's data loader does to pin memory.
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
             step()
         return graph.replay
+
+
+def total_memory(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).total_memory

@@ -63,11 +63,11 @@ class Beams:
         return self.tokens.shape[1]
 
     def advance(self, candidates: Candidates, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """Finish the leading candidates that end, and go on with the first `width` of the others.
+        """Finish the leading `candidates` that end, and go on with the first `width` of the others.
 
         Returns which candidates go on and their parents, both (B, width).
         """
-        arrays = [part.cpu().numpy() for part in candidates]
+        arrays = [part.numpy() for part in candidates]
         ending, chosen, (totals, tokens, parents) = survivors(arrays, self.ends, width)
         rows, places = ending[:, :width].nonzero()
         if len(rows):

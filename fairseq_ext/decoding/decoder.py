@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from fairseq_ext.backends.fused.stacking import Stacker
 from fairseq_ext.decoding.batch import Batch, Results
 from fairseq_ext.decoding.beams import Hypothesis
 from fairseq_ext.decoding.contrast import TERMS, contrastive_inputs
@@ -43,9 +44,9 @@ def build_decoder(
     strategy: StrategyFactory | None = None,
 ) -> "Decoder":
     """`nbest` limits the hypotheses that are returned. `strategy` is for the searches that only fairseq has."""
-    for model in models if method.cuda_graphs else ():
-        if not getattr(model.backend, "static_shapes", False):
-            raise InputError(f"--cuda-graphs needs a GPU and the fused backend, and {model.name} runs otherwise")
+    without_graphs = [model.name for model in models if not getattr(model.backend, "static_shapes", False)]
+    if method.cuda_graphs and without_graphs:
+        raise InputError(f"--cuda-graphs needs a GPU and the fused backend, and {without_graphs[0]} runs otherwise")
     tokenizer = models.members[0].tokenizer
     return Decoder(
         models,
@@ -56,7 +57,8 @@ def build_decoder(
         length_ratio=tokenizer.length_ratio if method.fit_max_len else 0,
         nbest=nbest,
         strategy=strategy,
-        graphs=Graphs() if method.cuda_graphs else None,
+        graphs=None if without_graphs or method.no_cuda_graphs else Graphs(only_where_they_pay=not method.cuda_graphs),
+        stacker=Stacker(),
     )
 
 
@@ -82,6 +84,7 @@ class Decoder:
     nbest: int | None
     strategy: StrategyFactory | None
     graphs: Graphs | None
+    stacker: Stacker
 
     def __post_init__(self) -> None:
         weights = self.method.member_weights(len(self.loaded.members))
@@ -171,6 +174,7 @@ class Decoder:
         rule = self._rule(direction)
         end = self.layout.closing(direction)[-1]
         views = Views(self.models, self._requests(sources, direction), encodings)
+        views.group(self.stacker)
         strategy = self._strategy(batch, end, contrastive=rule.is_contrastive(views.logits()))
         pairs = zip(sources, batch.prefixes or [()] * len(sources), strict=True)
         limits = [self._limits(source, prefix, direction, stretch) for source, prefix in pairs]

@@ -54,7 +54,8 @@ class MethodOptions(ContrastFlags, EnsembleFlags):
     fit_max_len: bool = flag(False, "suit the length limit to the target's script, and give cut output more room")
     any_direction: bool = flag(False, "translate even in a direction that the model is not known to have learnt")
     int8: bool = flag(False, "multiply in 8 bits, on a CPU")
-    cuda_graphs: bool = flag(False, "replay the search's steps as CUDA graphs, with the members stacked")
+    cuda_graphs: bool = flag(False, "replay steps as CUDA graphs even for a large model, or else refuse")
+    no_cuda_graphs: bool = flag(False, "launch each kernel by itself on a GPU")
     cpu_workers: int = flag(0, "processes to decode in on a CPU; 0 takes one for each core if the models are small")
 
     def check(self) -> None:

@@ -17,6 +17,17 @@ class Candidates(NamedTuple):
     tokens: Tensor
     parents: Tensor
 
+    def packed(self) -> Tensor:
+        """(3, B, N), so that the host needs one read. Float32 holds a token's number exactly."""
+        return torch.stack([part.float() for part in self])
+
+    @staticmethod
+    def unpacked(packed: Tensor) -> "Candidates":
+        return Candidates(packed[0], packed[1].long(), packed[2].long())
+
+    def on_host(self) -> "Candidates":
+        return self if self.totals.is_cpu else Candidates.unpacked(self.packed().cpu())
+
 
 class Scores:
     """Scores (B, W, V), held as logarithms or as the numbers whose logarithms they are.

@@ -69,7 +69,14 @@ class Search:
     def _choose(self) -> np.ndarray:
         """One step. Returns the parents of the hypotheses that go on."""
         step = self._score(self.number)
-        chosen, parents = self.beams.advance(self.strategy.select(step, self.beams), step.width)
+        # Plain beam search has no side effects, so its candidates can tell whether anything is stuck.
+        candidates = self.strategy.select(step, self.beams).on_host() if self.is_plain else None
+        if candidates is None or not np.isfinite(candidates.totals.numpy()[:, 0]).all():
+            self._unstick(step)
+            candidates = self.strategy.select(step, self.beams).on_host()
+        if self.graphs:
+            self.graphs.check_trial(candidates)
+        chosen, parents = self.beams.advance(candidates, step.width)
         self.strategy.went_on_with(chosen)
         self.number += 1
         return parents
@@ -96,7 +103,7 @@ class Search:
         too_short_for = [limits.shortest - self.number for limits in self.limits]
         found = self.graphs.run(self.views, self.rule, self.masks, self.beams, parents, too_short_for, steps)
         if found is None:
-            self.graphs_from = self.number + steps
+            self.graphs_from = self.number + (1 if self.graphs.trial else steps)
             return None
         for candidates in found:
             _, parents = self.beams.advance(candidates, self.beams.width)
@@ -117,15 +124,18 @@ class Search:
         if some_forced:
             tokens = torch.tensor([-1 if token is None else token for token in forced], device=self.views.device)
             self._force(scores, tokens[:, None].expand(-1, self.beams.width), plain())
-
-        stuck = self._stuck(scores)
-        if stuck is not None:
-            scores.replace(stuck, self._mask(Scores(plain().clone()), number).dense())
-            stuck = self._stuck(scores)
-        if stuck is not None:  # the masks alone leave nothing
-            self._force(scores, torch.where(stuck, self.end, -1), plain())
         # One hypothesis is enough until there is a choice.
         return Step(number, self.beams.width if all_forced else self.options.beam, scores, plain, forced)
+
+    def _unstick(self, step: Step) -> None:
+        """Hypotheses that contrast leaves no token get plain scores, and those that the masks leave none must end."""
+        scores = step.scores
+        stuck = self._stuck(scores)
+        if stuck is not None:
+            scores.replace(stuck, self._mask(Scores(step.plain().clone()), step.number).dense())
+            stuck = self._stuck(scores)
+        if stuck is not None:
+            self._force(scores, torch.where(stuck, self.end, -1), step.plain())
 
     def _lead_logits(self, number: int) -> Logits:
         parts = self.views.lead_logits()

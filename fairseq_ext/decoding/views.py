@@ -3,6 +3,7 @@
 The views of one model are rows of one batch, sentence by sentence, and equal sources are encoded once.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_ext.backends.base import Backend, flat_rows, pad_rows
+from fairseq_ext.backends.base import Backend, Session, flat_rows, pad_rows
+from fairseq_ext.backends.fused.stacking import StackedSession, Stacker
 from fairseq_ext.decoding.contrast.base import Request
 from fairseq_ext.decoding.model import Model, ModelSet
 from fairseq_ext.decoding.rule import Logits, WeightedLogits
@@ -52,15 +54,6 @@ class ModelRows:
         logits = logits.unflatten(0, (-1, self.views))
         self.lead_logits, self.logits = logits.tensor_split([len(self.start) - 1], dim=2)
 
-    def step(self, tokens: Tensor, parents: Tensor) -> None:
-        if self.views > 1:
-            tokens, parents = (x.repeat_interleave(self.views, dim=0) for x in (tokens, parents))
-        del self.logits  # so that the new ones take their place in memory, which the cache still holds
-        self.logits = self.session.step(tokens, parents).unflatten(0, (-1, self.views))
-
-    def keep(self, sentences: Tensor) -> None:
-        self.session.keep(flat_rows(sentences, self.views))
-
     def _check_lengths(self, inputs: Sequence[ModelInput], rows: Sequence[Tokens]) -> None:
         backend = self.model.backend
         for side, length, limit in (
@@ -69,6 +62,31 @@ class ModelRows:
         ):
             if length > limit:
                 raise InputError(f"a {side} has {length} tokens, and {self.model.name} takes at most {limit}")
+
+
+class Group:
+    """Models that take a step together: one, or on a GPU all that have one shape."""
+
+    def __init__(self, members: Sequence[ModelRows], session: Session) -> None:
+        self.members, self.views, self.session = members, members[0].views, session
+        for rows in members:
+            del rows.session
+
+    def step(self, tokens: Tensor, parents: Tensor) -> None:
+        for rows in self.members:
+            del rows.logits  # so that the new ones take their place in memory, which the cache still holds
+        for rows, logits in zip(self.members, logits_of_views(self.session, self.views, tokens, parents), strict=True):
+            rows.logits = logits
+
+
+def logits_of_views(session: Session, views: int, tokens: Tensor, parents: Tensor) -> list[Tensor]:
+    """One step. (B, W) -> (B, views, W, V) for each of the session's models."""
+    if views > 1:
+        tokens, parents = (x[:, None].expand(-1, views, -1).flatten(0, 1) for x in (tokens, parents))
+    found = (
+        session.step_all(tokens, parents) if isinstance(session, StackedSession) else [session.step(tokens, parents)]
+    )
+    return [logits.unflatten(0, (-1, views)) for logits in found]
 
 
 class Views:
@@ -98,6 +116,17 @@ class Views:
         self.start = self._all[0].start
         self.lead = self.start[1:]
 
+    def group(self, stacker: Stacker) -> None:
+        """Call it before the first step."""
+        alike = defaultdict(list)
+        self.groups: list[Group] = []
+        for rows in self._all:
+            if kind := stacker.kind(rows.session):
+                alike[kind, rows.views, rows.model.weakening].append(rows)
+            else:
+                self.groups.append(Group([rows], rows.session))
+        self.groups += [Group(members, stacker.join([x.session for x in members])) for members in alike.values()]
+
     def logits(self) -> Logits:
         return Logits(*([WeightedLogits(rows.logits, rows.model.weight) for rows in part] for part in self.parts))
 
@@ -114,13 +143,13 @@ class Views:
         if self.width == 1:
             parents = np.zeros_like(parents)  # whatever the search calls it, there is only one
         self.width = tokens.shape[1]
-        tensors = [torch.from_numpy(np.ascontiguousarray(x)).to(self.device) for x in (tokens, parents)]
-        for rows in self._all:
-            rows.step(*tensors)
+        tensors = torch.from_numpy(np.stack([tokens, parents])).to(self.device).unbind()
+        for group in self.groups:
+            group.step(*tensors)
 
     def keep(self, sentences: Tensor) -> None:
-        for rows in self._all:
-            rows.keep(sentences)
+        for group in self.groups:
+            group.session.keep(flat_rows(sentences, group.views))
 
     def nan_error(self) -> ModelError:
         names = [

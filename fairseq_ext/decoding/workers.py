@@ -10,11 +10,11 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
-from functools import partial
 
 import torch
 
 from fairseq_ext import processes
+from fairseq_ext.backends.fused.attention import without_cudnn
 from fairseq_ext.backends.process import keep_freed_memory
 from fairseq_ext.decoding.batch import Batch, Results
 from fairseq_ext.decoding.decoder import Decoder
@@ -40,7 +40,7 @@ class Workers:
         """`on_progress` hears how many more sentences are done."""
         self.decoder, self.count, self.on_progress = decoder, count, on_progress
         self._pool: processes.Pool | None = None
-        self._process = os.getpid()
+        self._process, self._run = os.getpid(), _WithinMemory(decoder)
 
     def run(self, batches: Sequence[Batch]) -> list[Results]:
         if self._process != os.getpid():
@@ -52,9 +52,7 @@ class Workers:
         most = self._piece_size(batches) if in_pool else THREADED_SENTENCES if on_cpu else sys.maxsize
         pieces = [batch.split(most) for batch in batches]
         jobs = [piece for parts in pieces for piece in parts]
-        done = iter(
-            self._run_in_pool(jobs) if in_pool else self._counted(_run_within_memory(self.decoder, job) for job in jobs)
-        )
+        done = iter(self._run_in_pool(jobs) if in_pool else self._counted(map(self._run, jobs)))
         return [[found for _ in parts for found in next(done)] for parts in pieces]
 
     def close(self) -> None:
@@ -84,7 +82,7 @@ class Workers:
 
     def _run_in_pool(self, jobs: Sequence[Batch]) -> list[Results]:
         if self._pool is None:
-            self._pool = processes.Pool(self.count, partial(_run_within_memory, self.decoder), _start_worker)
+            self._pool = processes.Pool(self.count, self._run, _start_worker)
         # Longest first, so that the workers finish together.
         order = sorted(range(len(jobs)), key=lambda index: -sum(map(len, jobs[index].sources)))
         try:
@@ -95,22 +93,31 @@ class Workers:
         return [results[index] for index in range(len(jobs))]
 
 
-def _run_within_memory(decoder: Decoder, batch: Batch) -> Results:
-    """A batch that does not fit is done in halves."""
-    try:
-        return decoder.run(batch)
-    except RuntimeError as error:
-        if not (isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)):
-            raise
-    # Only here has the error let go of the batch's tensors.
-    if decoder.graphs:
-        decoder.graphs.clear()
-    count = len(batch.sources)
-    if count == 1:
-        if decoder.graphs:
-            return _run_within_memory(replace(decoder, graphs=None), batch)
+class _WithinMemory:
+    """Runs a batch that does not fit in halves, and from then on every batch that is as large."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self.decoder, self.too_many_tokens = decoder, math.inf
+
+    def __call__(self, batch: Batch) -> Results:
+        count, graphs = len(batch.sources), self.decoder.graphs
+        tokens = count * (1 + max(map(len, batch.sources), default=0))
+        if count == 1 or tokens < self.too_many_tokens:
+            try:
+                with without_cudnn(self.decoder.device):
+                    return self.decoder.run(batch)
+            except RuntimeError as error:
+                if not (isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)):
+                    raise
+            # Only here has the error let go of the batch's tensors.
+            if graphs:
+                graphs.clear()
+        if count > 1:
+            self.too_many_tokens = min(self.too_many_tokens, tokens)
+            return [found for half in batch.split(math.ceil(count / 2)) for found in self(half)]
+        if graphs:
+            return _WithinMemory(replace(self.decoder, graphs=None))(batch)
         raise ModelError("one sentence does not fit in memory: lower --beam, or use fewer members or --fp16")
-    return [found for half in batch.split(math.ceil(count / 2)) for found in _run_within_memory(decoder, half)]
 
 
 def _start_worker() -> None:

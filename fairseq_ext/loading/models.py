@@ -76,7 +76,7 @@ def open_loader(
 def load_models(
     loader: Loader, amateur: str | None, direction: Direction, search: SearchOptions, device: torch.device
 ) -> ModelSet:
-    like = torch.empty(0, device=device, dtype=loader.options.dtype)
+    like = torch.empty(0, dtype=loader.options.dtype).to(device)
     with torch.random.fork_rng(devices=[]):  # building a module may draw from the host program's generator
         members = [loader.adopt(loader.read(path, search).to(like), path, direction) for path in loader.members]
         amateurs = [loader.adopt(loader.read(amateur).to(like), amateur, direction)] if amateur else []

@@ -36,6 +36,7 @@ class DeviceOptions:
     cpu: bool = flag(False, "use the CPU, even if there is a GPU")
     fp16: bool = flag(False, "compute in float16", "--memory-efficient-fp16")
     bf16: bool = flag(False, "compute in bfloat16", "--memory-efficient-bf16")
+    fp32: bool = flag(False, "compute in float32 on a GPU, even with hub models that were saved in bfloat16")
 
     @property
     def device(self) -> torch.device:
@@ -44,6 +45,10 @@ class DeviceOptions:
     @property
     def dtype(self) -> torch.dtype:
         return torch.bfloat16 if self.bf16 else torch.float16 if self.fp16 else torch.float32
+
+    @property
+    def follows_saved_bf16(self) -> bool:
+        return not (self.fp16 or self.bf16 or self.fp32) and self.device.type != "cpu" and gpu_has_bf16()
 
     def check_int8(self) -> None:
         if self.device.type != "cpu":
@@ -57,11 +62,16 @@ class DeviceOptions:
 @dataclass(frozen=True)
 class LoadOptions:
     dtype: torch.dtype = torch.float32
+    follows_saved_bf16: bool = False  # hub models that were all saved in bfloat16 run in it, whatever `dtype` is
     int8: bool = False
     most_hypotheses: float = math.inf  # in one step of a search
     owns_weights: bool = False  # nothing else will use the modules, so packing may free their weights
     any_direction: bool = False
     overrides: Mapping[str, Any] = field(default_factory=dict)  # of a fairseq checkpoint's settings
+
+
+def gpu_has_bf16() -> bool:
+    return torch.cuda.get_device_capability()[0] >= 8
 
 
 def read_overrides(text: str) -> dict[str, Any]:

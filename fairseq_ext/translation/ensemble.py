@@ -20,11 +20,9 @@ from fairseq_ext.loading.groups import Group, open_groups
 from fairseq_ext.loading.loader import Loader
 from fairseq_ext.loading.models import find_model, load_models
 from fairseq_ext.text.layouts import Direction
+from fairseq_ext.translation.batch_size import TOKENS_PER_SENTENCE, sentences_per_batch
 from fairseq_ext.translation.options import TextMethod, TranslatorOptions
 from fairseq_ext.translation.searcher import Searcher
-
-BATCH_SENTENCES = {"cpu": 32, "workers": 128, "cuda": 256}  # workers split a batch as suits the model
-TOKENS_PER_SENTENCE = 64  # longer sentences make smaller batches
 
 
 def checked_groups(options: TranslatorOptions, *, mixed: bool = True) -> list[Group]:
@@ -74,8 +72,7 @@ class Ensemble:
         workers = self.workers(direction)
         decoder = replace(workers.decoder, method=own)
         decoder.prepare(direction)
-        device = "workers" if workers.count > 1 else decoder.device.type
-        batch_size = text.batch_size or text.max_tokens or BATCH_SENTENCES[device]
+        batch_size = text.batch_size or text.max_tokens or sentences_per_batch(decoder, workers.count)
         plain = _Runner(self, workers, own)
         return Searcher(
             decoder,

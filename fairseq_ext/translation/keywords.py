@@ -69,8 +69,10 @@ class Keywords(MethodKeywords, total=False):
     cpu_workers: int
     fp16: bool
     bf16: bool
+    fp32: bool
     int8: bool
     cuda_graphs: bool
+    no_cuda_graphs: bool
     # Prompts
     prompt_template: File
     prompt_examples: File

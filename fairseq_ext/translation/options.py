@@ -62,6 +62,7 @@ class TextMethod(MethodOptions):
 
 KINDS: tuple[Any, ...] = (TextOptions, FileOptions, PromptOptions, TextMethod, SearchOptions, DeviceOptions)
 KEYWORDS = frozenset(item.name for kind in KINDS for item in fields(kind))
+TEXT_ONLY = frozenset(item.name for item in fields(TextMethod)) - {item.name for item in fields(MethodOptions)}
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,7 @@ class TranslatorOptions:
         sentences = min(self.text.batch_size or math.inf, max(self.text.buffer_size, 0) or math.inf)
         return LoadOptions(
             dtype=self.device.dtype,
+            follows_saved_bf16=self.device.follows_saved_bf16,
             int8=self.method.int8,
             most_hypotheses=sentences * self.search.beam,
             owns_weights=True,

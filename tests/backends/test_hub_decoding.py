@@ -35,6 +35,7 @@ def search(path, tmp_path, family, flags=""):
 def test_scores_equal_transformers(hub, family, path, tmp_path, monkeypatch, caplog):
     if path == "static":
         monkeypatch.setattr(backend, "needs_static_shapes", lambda device: True)
+        monkeypatch.setattr("fairseq_ext.backends.cuda_graph.total_memory", lambda device: 0)  # so no graph fits
     if path == "general":
         monkeypatch.setattr(from_hub, "obstacle", lambda network: "of this test")
     folder, model, tokenizer = hub(family)

@@ -2,7 +2,7 @@
 
 import pytest
 from commands import searched
-from hub_reference import SMOLLM, T5, ChatReference, T5Reference
+from hub_reference import FLAN, SMOLLM, T5, ChatReference, T5Reference
 from real_data import CAPTIONS, NEWS, read
 
 from fairseq_ext import InputError, Translator
@@ -36,3 +36,12 @@ def test_greedy_smollm_equals_transformers(fixtures):
 def test_models_with_other_tokenizers_are_refused():
     with pytest.raises(InputError, match=r"tokenizers of .* differ"):
         Translator([T5, SMOLLM], "en", "de")
+
+
+def test_flan_t5_does_not_overflow_in_float16(fixtures):
+    """Its residuals pass 65,504."""
+    lines = read(fixtures, CAPTIONS, "en", slice(8))
+    exact, half = (Translator(FLAN, "en", "de", beam=1, max_len_b=12, fp16=fp16) for fp16 in (False, True))
+    translations = searched(exact, lines)
+    assert half.score(lines, translations) == pytest.approx(exact.score(lines, translations), abs=0.03)
+    assert agreeing(searched(half, lines), translations) >= 6

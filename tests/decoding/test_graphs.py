@@ -1,4 +1,4 @@
-"""`--cuda-graphs`, with its steps recorded and replayed on the CPU."""
+"""CUDA graphs, with their steps recorded and replayed on the CPU."""
 
 import pytest
 import torch
@@ -7,6 +7,7 @@ from replaying import imitate_an_accelerator
 from tiny_hub import ENGLISH
 
 from fairseq_ext import InputError, ModelError, Translator
+from fairseq_ext.backends import cuda_graph
 from fairseq_ext.decoding import graphs
 from fairseq_ext.decoding.decoder import Decoder
 
@@ -39,7 +40,9 @@ def test_graphs_find_what_the_ordinary_search_finds(toy, accelerate, flags):
     flags, lines = f"{members(toy)} -s en -t de {flags}", toy.lines("en")
     expected = Core(flags).decode(lines)
     capturer = accelerate()
-    assert_same(Core(f"{flags} --cuda-graphs").decode(lines), expected)
+    assert_same(Core(f"{flags} --no-cuda-graphs").decode(lines), expected)
+    assert not capturer.recordings
+    assert_same(Core(flags).decode(lines), expected)
     assert_replayed_with_members_stacked(capturer)
 
 
@@ -47,7 +50,7 @@ def test_graphs_under_the_task(toy, accelerate):
     flags = "--min-len 12 --max-len-b 20 --unkpen 1 --prefix-size 1 --temperature 2 --nbest 2"
     expected = generate(f"{toy.flags('m2m')} {members(toy)} {flags}")
     capturer = accelerate()
-    assert_same(generate(f"{toy.flags('m2m')} {members(toy)} {flags} --cuda-graphs"), expected)
+    assert_same(generate(f"{toy.flags('m2m')} {members(toy)} {flags}"), expected)
     assert_replayed_with_members_stacked(capturer)
 
 
@@ -62,7 +65,7 @@ def test_hub_models_and_language_models(hub, accelerate, family):
     paths, flags = [hub(family, seed)[0] for seed in (0, 1)], {"source_contrast": 0.5, "max_len_b": 20, "beam": 3}
     expected = Translator(paths, "en", "de", **flags).translate(ENGLISH)
     capturer = accelerate()
-    assert Translator(paths, "en", "de", cuda_graphs=True, **flags).translate(ENGLISH) == expected
+    assert Translator(paths, "en", "de", **flags).translate(ENGLISH) == expected
     assert capturer.replays
 
 
@@ -76,6 +79,54 @@ def test_graphs_are_reused_and_bounded(toy, accelerate, monkeypatch):
     assert translator.translate(lines) == expected and len(searcher_of(translator).decoder.graphs._graphs) == 2
 
 
+def test_graphs_share_their_caches_and_keep_to_their_share_of_memory(toy, accelerate, monkeypatch):
+    capturer, lines = accelerate(), toy.lines("en", "train")[:40]
+    translator = Translator(toy.model(), batch_size=8, max_len_b=30, cpu_workers=1)
+    expected, own = translator.translate(lines), searcher_of(translator).decoder.graphs
+    caches = [graph.sessions[0].cache.keys_values for graph in own._graphs.values()]
+    storages = {each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in caches}
+    assert len(storages) < len(caches) and sum(storages.values()) < 4 * max(each.nbytes for each in caches)
+    own.clear()
+    monkeypatch.setattr(cuda_graph, "total_memory", lambda device: 1000)
+    replays = capturer.replays
+    assert translator.translate(lines) == expected and capturer.replays == replays
+
+
+def test_a_large_model_gets_graphs_only_if_asked(toy, accelerate, monkeypatch):
+    capturer = accelerate()
+    monkeypatch.setattr(graphs, "MOST_WORK", 1)
+    for asked in (False, True):
+        Translator(toy.model(), cuda_graphs=asked, max_len_b=12, cpu_workers=1).translate(toy.lines("en"))
+        assert bool(capturer.replays) == asked
+
+
+def refusing(step):
+    raise RuntimeError("operation not permitted when stream is capturing")
+
+
+def stale(step):
+    """Replays nothing, as a graph would whose kernels went to another stream."""
+    step()
+    return lambda: None
+
+
+def astray(step):
+    """Replays the step on state that has moved on."""
+    return lambda: [step(), step.__self__.place.zero_(), step()]
+
+
+@pytest.mark.parametrize(
+    ("capture", "reason"), [(refusing, "cannot be captured"), (astray, "scores differ"), (stale, "scores differ")]
+)
+def test_a_graph_that_fails_changes_no_output(toy, accelerate, monkeypatch, caplog, capture, reason):
+    flags, lines = f"{members(toy)} -s en -t de --max-len-b 20", toy.lines("en")
+    expected = Core(flags).decode(lines)
+    accelerate()
+    monkeypatch.setattr(cuda_graph, "Capturer", lambda: capture)
+    assert_same(Core(flags).decode(lines), expected)
+    assert caplog.text.count("goes on without CUDA graphs") == 1 and reason in caplog.text
+
+
 def test_graphs_are_refused_on_a_cpu(toy):
     with pytest.raises(InputError, match="--cuda-graphs needs a GPU"):
         Translator(toy.model(), cuda_graphs=True, cpu=True)
@@ -86,12 +137,17 @@ def test_a_batch_that_does_not_fit_is_split(toy, monkeypatch, fitting):
     translator, lines, run = Translator(toy.model(), max_len_b=12, cpu_workers=1), toy.lines("en"), Decoder.run
     expected = translator.translate(lines)
 
+    sizes = []
+
     def limited(decoder, batch):
+        sizes.append(len(batch.sources))
         return run(decoder, batch) if len(batch.sources) <= fitting else torch.empty(1 << 60, dtype=torch.uint8)
 
     monkeypatch.setattr(Decoder, "run", limited)
     if fitting:
         assert translator.translate(lines) == expected
+        sizes.clear()
+        assert translator.translate(lines) == expected and max(sizes) <= fitting
     else:
         with pytest.raises(ModelError, match="one sentence does not fit in memory"):
             translator.translate(lines)

@@ -40,7 +40,7 @@ def test_static_shapes_and_plain_products_give_the_same(toy, method, scored, mon
     expected = Core(flags).decode(*texts, nbest=3)
     monkeypatch.setattr(linear, "can_pack", lambda dtype: False)
     monkeypatch.setattr(backend, "needs_static_shapes", lambda device: True)
-    assert_same(Core(flags).decode(*texts, nbest=3), expected)
+    assert_same(Core(f"{flags} --no-cuda-graphs").decode(*texts, nbest=3), expected)
 
 
 def test_growing_the_cache_and_reusing_its_places_loses_nothing(toy, monkeypatch):

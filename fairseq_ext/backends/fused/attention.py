@@ -4,15 +4,23 @@ Shapes: R rows, Q queries a row, N keys a row, H query heads, G key heads, D the
 A bias is added to the scaled attention logits: -inf hides a key.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fairseq_ext.backends.softmax import softmax
 
 FEW_QUERIES = 32  # below this, two batched matmuls beat the CPU's flash attention
+
+
+def without_cudnn(device: torch.device) -> AbstractContextManager[None]:
+    """Recent GPUs prefer cuDNN's attention, which builds a plan for every shape, and a search has many."""
+    others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return sdpa_kernel(others) if device.type == "cuda" else nullcontext()
 
 
 class Heads(NamedTuple):
@@ -68,6 +76,13 @@ def attend(queries: Tensor, keys_values: Tensor, bias: Tensor | None, scale: flo
     queries = queries.view(rows, -1, heads, width).transpose(1, 2)
     if queries.is_cpu and tokens < FEW_QUERIES * rows and groups == heads:
         mixed = attention_weights((queries @ keys.mT).mul_(scale), bias) @ values
+    elif groups < heads and not queries.is_cpu:
+        # CUDA's kernel for masks may take no grouped queries, so a group's heads become more queries of one.
+        share, length = heads // groups, queries.size(2)
+        if bias is not None:  # the families with groups have no bias for each head
+            bias = bias.unsqueeze(-3).expand(*bias.shape[:-2], share, length, -1).flatten(-3, -2)
+        folded = queries.reshape(rows, groups, -1, width)
+        mixed = F.scaled_dot_product_attention(folded, keys, values, bias, scale=scale).reshape(queries.shape)
     else:
         mixed = F.scaled_dot_product_attention(queries, keys, values, bias, scale=scale, enable_gqa=groups < heads)
     return mixed.transpose(1, 2).reshape(tokens, heads * width)

@@ -28,6 +28,11 @@ class _Decoding:
         self.static_shapes = needs_static_shapes(self.device)
         self.max_source_length, self.max_target_length = limits
 
+    @property
+    def cache_bytes_per_token(self) -> int:
+        heads, layers = self.decoder.layers[0].self_attention.heads, len(self.decoder.layers)
+        return layers * 2 * heads.keys * heads.width * self.decoder.embedding.table.element_size()
+
     def check_weakening(self, weakening: Weakening) -> None:
         layers = self.decoder.layers
         weakening.check(layers=len(layers), cross_attention=layers[0].cross_attention is not None)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fairseq_ext.backends.fused.attention import Heads
 from fairseq_ext.backends.fused.backend import CausalBackend, FusedBackend
 from fairseq_ext.backends.fused.layers import Attention, Embedding, FeedForward, Layer, LayerNorm, Stack, Transform
-from fairseq_ext.backends.fused.linear import AdaptedLinear, Linear, Matmul
+from fairseq_ext.backends.fused.linear import AdaptedLinear, Linear, Matmul, WideLinear
 from fairseq_ext.backends.fused.packing import Packer
 from fairseq_ext.backends.fused.positions import RelativeBias, Rotary
 
@@ -106,6 +106,13 @@ class Fuser:
         config = stack.config
         heads = Heads(config.num_heads, config.num_heads, config.d_kv, 1)
 
+        def contract(module: Any) -> Matmul:
+            """T5 was trained in bfloat16, and its residuals overflow float16 from here on."""
+            if stack.embed_tokens.weight.dtype != torch.float16:
+                return self._matmul([module])
+            down, up = _adapter(module)
+            return WideLinear(getattr(module, "base_layer", module).weight.float() + up.float() @ down.float())
+
         def layer(block: Any) -> Layer:
             first, *middle, last = block.layer
             attn, dense = first.SelfAttention, last.DenseReluDense
@@ -115,7 +122,7 @@ class Fuser:
             return Layer(
                 True,
                 self._attention(_rms_norm(first.layer_norm), [attn.q, attn.k, attn.v], attn.o, heads),
-                FeedForward(_rms_norm(last.layer_norm), expand, self._matmul([dense.wo]), gate),
+                FeedForward(_rms_norm(last.layer_norm), expand, contract(dense.wo), gate),
                 cross and self._attention(_rms_norm(middle[0].layer_norm), [cross.q], cross.o, heads),
                 cross and self._matmul([cross.k, cross.v]),
             )
@@ -178,6 +185,9 @@ def _adapter(module: Any) -> tuple[Tensor, Tensor]:
 
 def _rms_norm(module: Any) -> Transform:
     weight, eps = module.weight.detach(), module.variance_epsilon
+    if weight.dtype == torch.float16:  # its input may be a float32 residual
+        wide = weight.float()
+        return lambda x: torch.rms_norm(x, weight.shape, weight if x.dtype == weight.dtype else wide, eps).half()
     return lambda x: torch.rms_norm(x, weight.shape, weight, eps)
 
 

@@ -70,7 +70,8 @@ class Layer:
         return norm(x) if self.pre_norm else x
 
     def _leave(self, x: Tensor, added: Tensor, norm: Transform) -> Tensor:
-        return added.add_(x) if self.pre_norm else norm(added.add_(x))
+        total = added.add_(x) if added.dtype == x.dtype else added + x  # a residual in float32 stays so
+        return total if self.pre_norm else norm(total)
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,16 @@ class AdaptedLinear:
         return self.activate(self.base(x).addmm_(self.down(x), self.up))
 
 
+class WideLinear(Linear):
+    """In float32 whatever its input, for outputs that pass float16's 65,504."""
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__(weight.float())
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return super().__call__(x.float())
+
+
 Matmul = Linear | AdaptedLinear
 
 

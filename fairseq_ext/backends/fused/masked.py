@@ -5,6 +5,8 @@ hypothesis's ancestors. Attention reads a window of slots that grows in fixed st
 steps have the same shapes, and `attend` reads no tensor on the host.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -47,6 +49,11 @@ class MaskedKVCache:
     def keep(self, rows: Tensor) -> None:
         self.keys_values, self.ancestry = self.keys_values[:, rows], self.ancestry[rows]
 
+    def join(self, others: Sequence["MaskedKVCache"]) -> None:
+        """Their rows come after its own."""
+        self.keys_values = torch.cat([each.keys_values for each in (self, *others)], 1)
+        self.ancestry = torch.cat([each.ancestry for each in (self, *others)])
+
     def inherited(self, parents: Tensor) -> Tensor:
         """The ancestry of children that take the newest slots."""
         ancestry = self.ancestry.gather(1, parents[:, :, None].expand(-1, -1, self.ancestry.size(2)))
@@ -73,12 +80,19 @@ class MaskedKVCache:
 
 
 class MaskedCrossKVCache:
-    def __init__(self, encoded: Encoded, sources: Tensor) -> None:
+    def __init__(self, encoded: Encoded, sources: Tensor | None = None) -> None:
         self.keys_values, self.padding, self.heads = encoded
-        self.keep(sources)
+        if sources is not None:
+            self.keep(sources)
 
     def attend(self, layer: int, queries: Tensor) -> Tensor:
         return attend(queries, self.keys_values[layer], self.padding[:, None, None], self.heads.scale)
 
     def keep(self, rows: Tensor) -> None:
         self.keys_values, self.padding = [part[rows] for part in self.keys_values], self.padding[rows]
+
+    def join(self, others: Sequence["MaskedCrossKVCache"]) -> None:
+        """Their rows come after its own."""
+        layers = zip(*(each.keys_values for each in (self, *others)), strict=True)
+        self.keys_values = list(map(torch.cat, layers))
+        self.padding = torch.cat([each.padding for each in (self, *others)])

@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fairseq_ext.backends.fused.backend import FusedSession
 from fairseq_ext.backends.fused.layers import Embedding, LayerNorm, Stack
 from fairseq_ext.backends.fused.linear import Linear
+from fairseq_ext.backends.fused.masked import MaskedCrossKVCache, MaskedKVCache
 
 
 class _StackedLinear:
@@ -62,8 +64,58 @@ def shape_of(part: Any) -> Any:
     return part if isinstance(part, int | float | None) else id(part)
 
 
-def stacked(decoders: Sequence[Stack]) -> Stack:
-    return decoders[0] if len(decoders) == 1 else _stack(decoders)
+class StackedSession(FusedSession):
+    """The sessions of one or more members, whose steps are taken together. Its rows go member by member."""
+
+    cache: MaskedKVCache
+    cross_cache: MaskedCrossKVCache | None
+
+    def __init__(self, sessions: Sequence[Any], decoder: Stack) -> None:
+        """It takes over their caches. `decoder` is their decoders, stacked."""
+        first, self.outputs = sessions[0], [session.output for session in sessions]
+        self.decoder, self.layers = decoder, decoder.layers[: len(first.layers)]
+        self.attention_scale, self.position = first.attention_scale, first.position
+        self.cache, self.cross_cache = first.cache, first.cross_cache
+        if len(sessions) > 1:
+            self.position = torch.cat([session.position for session in sessions])
+            self.cache.join([session.cache for session in sessions[1:]])
+            if self.cross_cache:
+                self.cross_cache.join([session.cross_cache for session in sessions[1:]])
+
+    def step_all(self, tokens: Tensor, parents: Tensor) -> list[Tensor]:
+        """As `step`, with the logits of each member."""
+        members = len(self.outputs)
+        x = self.advance(*(each.expand(members, -1, -1).flatten(0, 1) for each in (tokens, parents)))
+        by_member = zip(self.outputs, self.decoder.finish(x).chunk(members), strict=True)
+        return [output(features).view(*tokens.shape, -1) for output, features in by_member]
+
+    def keep(self, rows: Tensor) -> None:
+        every = torch.arange(len(self.position), device=rows.device).view(len(self.outputs), -1)
+        super().keep(every[:, rows].flatten())
+
+
+class Stacker:
+    """Keeps the stacked copies of decoders' weights."""
+
+    def __init__(self) -> None:
+        self._kinds: dict[int, int] = {}  # a number for each decoder, equal for those that stack
+        self._shapes: dict[Any, int] = {}
+        self._stacks: dict[tuple[int, ...], Stack] = {}
+
+    def kind(self, session: Any) -> Any:
+        """Equal for the sessions that can be joined. None for one that runs in another way."""
+        if not isinstance(getattr(session, "cache", None), MaskedKVCache):
+            return None
+        if id(session.decoder) not in self._kinds:
+            self._kinds[id(session.decoder)] = self._shapes.setdefault(shape_of(session.decoder), len(self._shapes))
+        cache, source = session.cache, session.cross_cache and session.cross_cache.padding.shape
+        return self._kinds[id(session.decoder)], cache.used, cache.keys_values.shape, source
+
+    def join(self, sessions: Sequence[Any]) -> StackedSession:
+        decoders = [session.decoder for session in sessions]
+        if (key := tuple(map(id, decoders))) not in self._stacks:
+            self._stacks[key] = decoders[0] if len(decoders) == 1 else _stack(decoders)
+        return StackedSession(sessions, self._stacks[key])
 
 
 def _stack(parts: Sequence[Any]) -> Any:

@@ -43,6 +43,8 @@ class HubLoader(Loader):
 
         In training, `student` is the model that has no path, and `tokenizer` that of the data.
         """
+        if options.follows_saved_bf16 and all(tokenizer_of(x.recipe.origin).is_saved_in_bf16 for _, x in sources):
+            options = replace(options, dtype=torch.bfloat16)
         super().__init__(members, options)
         self.sources = dict(sources)
         self._sharing = Counter(x.recipe.origin for _, x in sources if not x.recipe.own_weights)

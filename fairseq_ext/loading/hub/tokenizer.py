@@ -43,6 +43,7 @@ class HubTokenizer:
             getattr(self.config, "is_small100", False) or any("small100" in mark.lower() for mark in marks)
         )
         self.is_causal = not self.config.is_encoder_decoder
+        self.is_saved_in_bf16 = str(self.config.dtype).endswith("bfloat16")
         self.is_marian = isinstance(self.inner, transformers.MarianTokenizer)
         # FSMT's reads only the source language, and writes only the target one.
         self._reverse = _reversed(self.inner) if isinstance(self.inner, transformers.FSMTTokenizer) else None

@@ -13,4 +13,4 @@ tail -n +5 "$all/train.fr" > "$text/mono.fr"
 for lang in fr en; do head -n "${VALID:-150}" "$all/valid.$lang" > "$text/valid.$lang"; done
 
 fairseq-ext cycle "$(dirname "$0")/cycle.yaml" "folder=$OUTPUTS/cycle" "examples=$text/examples.tsv" \
-  "mono=$text/mono" "valid=$text/valid" "test=$all/test" "$@"
+  "mono=$text/mono" "valid=$text/valid" "test=$all/test" split=false "$@"

@@ -29,8 +29,8 @@ control: false   # true: also run a control, in which each member trains only on
 
 label:
   flags: --beam 2  # flags for the teacher's fairseq-generate, such as --source-contrast 0.7
-  filter: true     # drop empty, copied, oscillating, off-target, too short and too long translations
-  shards: 1
+  filter: true     # drop the translations that the judge flags
+  shards: null     # null is as many jobs as this machine's GPUs can run at once
 
 train:
   pairs: backward     # back-translation: the real text is the target. Or forward, or both

@@ -7,6 +7,7 @@ label:
   per_round: 0  # all the text, in every round
   flags: --beam 5
   filter: false
+  round_trip: 0
 train:
   pairs: both  # back-translation and forward translation
   soft: false

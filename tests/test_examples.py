@@ -156,13 +156,20 @@ def test_multiway_table(toy, recipe, tmp_path):
     assert float(rows[0][2]) > 10
 
 
-@pytest.mark.parametrize("name", [slow("self_train.sh"), "cycle.sh"])
-def test_the_loops(toy, hub, recipe, tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "models", "trainings"),
+    [
+        slow("self_train.sh", [], 2 + 2 * 3),
+        ("cycle.sh", ["model", "student"], 2 * 3),
+        slow("self_train_unsupervised.sh", ["build.start"], 1 + 1),
+    ],
+)
+def test_the_loops(toy, hub, recipe, tmp_path, name, models, trainings):
     """As dry runs, which check all input and flags. Other tests run such stages."""
     (tmp_path / "text").mkdir()
     for split in ("train", "valid", "test"):
         for language, own in (("en", "en"), ("de", "de"), ("fr", "fr"), ("cs", "fr")):
             (tmp_path / f"text/{split}.{language}").write_text("\n".join(toy.lines(own, split)) + "\n")
-    own = [f"model={hub('llama')[0]}"] if name == "cycle.sh" else []
+    own = [f"{setting}={hub('llama', seed)[0]}" for seed, setting in enumerate(models)]
     script = recipe(name, *own, "--dry-run", DATA=str(tmp_path), PAIRS="100")
-    assert script.count("\nfairseq-train ") == (3 if own else 2 + 2 * 3)
+    assert script.count("\nfairseq-train ") == trainings

@@ -22,6 +22,7 @@ NOT_IN_THE_RESULT = (
     "soft_targets_k",
     "cpu_workers",
     "cuda_graphs",
+    "no_cuda_graphs",
     "any_direction",
     "contrast_source_file",
     "amateur",
@@ -47,7 +48,7 @@ class Recorder:
         for batch, results in zip(missing, self.runner.run(missing), strict=True):
             for number, source, hypotheses in zip(batch.ids or (), batch.sources, results, strict=True):
                 found[number], new[number] = hypotheses, self._as_sentence(source, hypotheses[0])
-        self.writer.add(new)
+        self.writer.add(new, cut=[number for number in new if found[number][0].cut])
         return [[found[number] for number in batch.ids or ()] for batch in batches]
 
     def skip(self, numbers: Sequence[int]) -> None:

@@ -15,6 +15,7 @@ import torch
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from fairseq_ext.errors import InputError, JobError
+from fairseq_ext.loading.options import gpu_has_bf16
 from fairseq_ext.pipelines.jobs import Job
 from fairseq_ext.pipelines.settings import Jobs
 
@@ -33,6 +34,16 @@ class Cluster:
         self.gpus = int(bool(self.devices) or not self.local) if settings.gpus is None else settings.gpus
         self.cores = torch.get_num_threads()
         self._silent_since: float | None = None
+
+    @property
+    def gpu_slots(self) -> int:
+        """How many jobs this machine's GPUs can run at once. 1 without any, and on SLURM."""
+        return max(len(self.devices) // self.gpus, 1) if self.local and self.gpus else 1
+
+    @property
+    def has_bf16_gpus(self) -> bool:
+        """A cluster's are taken to be recent."""
+        return bool(self.gpus) and (not self.local or (bool(self.devices) and gpu_has_bf16()))
 
     def check(self, folder: Path) -> None:
         if self.local and self.gpus > len(self.devices):
@@ -86,7 +97,7 @@ class Cluster:
         """The environment of each job that runs at one time. It is set before Python starts, as CUDA needs."""
         if not self.local:
             return [[]] * min(jobs, self.settings.parallel or jobs)
-        groups = len(self.devices) // self.gpus if self.gpus else 1
+        groups = self.gpu_slots
         count = min(jobs, self.settings.parallel or (groups if self.gpus else self.cores))
         gpus = [self.devices[slot % groups * self.gpus :][: self.gpus] for slot in range(count)]
         threads = [f"{library}_NUM_THREADS={max(self.cores // count, 1)}" for library in ("OMP", "MKL")]

@@ -51,6 +51,7 @@ def _faults(
 ) -> Iterator[tuple[int, str]]:
     """The number and the worst flag of each sentence that has any."""
     manifest, present = store.manifest, store.numbers[store.target_lengths > 0]
+    cut = store.cut_off()
     for start in range(0, len(present), PIECE):
         sentences = {number: store[number] for number in present[start : start + PIECE].tolist()}
         sources = [tokenizer.readable(each.source.tolist(), source=True) for each in sentences.values()]
@@ -58,5 +59,7 @@ def _faults(
         for (number, sentence), verdict in zip(sentences.items(), judge.assess(sources, outputs), strict=True):
             if detached_below is not None and sentence.token_scores[len(manifest.lead) :].mean() < detached_below:
                 verdict = verdict.with_evidence(["detached"])
+            if number in cut:
+                verdict = verdict.with_evidence(["cut"])
             if verdict.flags:
                 yield number, verdict.flags[0]

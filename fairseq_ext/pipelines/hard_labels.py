@@ -1,4 +1,4 @@
-"""Labelling for a learner with another vocabulary than its teachers: their translations, as plain text."""
+"""Labelling in plain text: for a learner with another vocabulary than its teachers, or to choose labels as text."""
 
 import itertools
 import json
@@ -6,15 +6,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from fairseq_ext.errors import ModelError
+from fairseq_ext.judging.choosing import chrf_table
 from fairseq_ext.pipelines import texts
 from fairseq_ext.pipelines.filtering import listed
 from fairseq_ext.pipelines.model_flags import RunModel
 from fairseq_ext.pipelines.pair_stores import write_pair_store
-from fairseq_ext.pipelines.settings import split_flags
 from fairseq_ext.pipelines.stages import Stage, write_json
 from fairseq_ext.pipelines.steps import Labels, Steps, title_of
 from fairseq_ext.text.layouts import Direction
@@ -34,15 +33,51 @@ class HardLabeller:
 
     def label(self) -> Stage:
         """Its folder has each piece's translation and report."""
-        steps, settings = self.steps, self.steps.settings
-        pieces, own = self._pieces(), split_flags(settings.label.flags)
-        command = [*steps.translate_command(self.teachers, self.direction), "--no-split", "--quiet"]
-        command += [f"--seed={settings.seed + self.round}", *own] if "--sampling" in own else own
+        settings = self.steps.settings
+        own = self.steps.with_precision(settings.label.flags, self.teachers, for_translate=True)
+        flags = [f"--seed={settings.seed + self.round}", *own] if "--sampling" in own else own
+        return self._translation("label", self.direction, flags, self._pieces())
+
+    def translate_back(self) -> Stage | None:
+        """The labels, translated greedily into the text's language again, if the round trip is to filter them."""
+        settings = self.steps.settings
+        if not settings.round_trip_share:
+            return None
+        labels = [self.label().folder / piece.name for piece in self._pieces()]
+        flags = [*self.steps.with_precision(settings.evaluate.flags, self.teachers, for_translate=True), "--beam=1"]
+        return self._translation("back", self.direction.reversed(), flags, labels)
+
+    def filter(self) -> Stage:
+        """Its folder has both `SIDES`, in which a dropped sentence is a blank line."""
+        settings, labelled, back = self.steps.settings, self.label().folder, self.translate_back()
+        inputs = [labelled, settings.label.filter, *([back.folder, settings.round_trip_share] if back else [])]
+        stage = self.steps.run.stage(labelled.stem.replace("label", "filter", 1), inputs)
+        trips = back.folder if back else None
+        stage.work = _Sieve(
+            self._pieces(), labelled, settings.label.filter, trips, settings.round_trip_share
+        ).write_pairs
+        stage.shown = f"# the translations, without those that are {'flagged' if settings.label.filter else 'empty'}"
+        stage.shown += " or come back worst" if back else ""
+        return stage
+
+    def labels_for(self, learner: RunModel, learnt: Sequence[Direction]) -> Labels:
+        settings = self.steps.settings
+        forward = self.direction in settings.by_forward_pairs(learnt)
+        backward = settings.train.denoise or self.direction.reversed() in settings.by_backward_pairs(learnt)
+        return Labels(
+            self._store(learner, self.direction) if forward else None,
+            self._store(learner, self.direction.reversed()) if backward else None,
+            is_hard=True,
+        )
+
+    def _translation(self, kind: str, direction: Direction, flags: Sequence[str], pieces: Sequence[Path]) -> Stage:
+        steps = self.steps
+        command = [*steps.translate_command(self.teachers, direction), "--no-split", "--quiet", *flags]
         vocabularies = [steps.vocabulary(model.kind) for model in self.teachers]
-        name = f"label.{'-'.join(self.direction)}.{title_of(self.teachers)}"
+        name = f"{kind}.{'-'.join(direction)}.{title_of(self.teachers)}"
         stage = steps.run.stage(name, [*command, *vocabularies, pieces[0].parent])
         outputs = {piece: stage.folder / piece.name for piece in pieces}
-        shards = min(settings.label.shards, len(pieces))
+        shards = min(steps.shards, len(pieces))
         for shard in range(shards):
             share = pieces[shard::shards]
             commands = [
@@ -52,24 +87,6 @@ class HardLabeller:
             stage.add_job(commands, f"shard-{shard}-of-{shards}", outputs=[outputs[piece] for piece in share])
         stage.progress = lambda: sum(map(Path.exists, outputs.values())) / len(outputs)
         return stage
-
-    def filter(self) -> Stage:
-        """Its folder has both `SIDES`, in which a dropped sentence is a blank line."""
-        labelled, drops_flagged = self.label().folder, self.steps.settings.label.filter
-        stage = self.steps.run.stage(labelled.stem.replace("label", "filter", 1), [labelled, drops_flagged])
-        stage.work = partial(_write_pairs, self._pieces(), labelled, drops_flagged=drops_flagged)
-        stage.shown = f"# the translations, without those that are {'flagged' if drops_flagged else 'empty'}"
-        return stage
-
-    def labels_for(self, learner: RunModel, learnt: Sequence[Direction]) -> Labels:
-        training = self.steps.settings.train
-        forward = training.pairs != "backward" and self.direction in learnt
-        backward = training.denoise or (training.pairs != "forward" and self.direction.reversed() in learnt)
-        return Labels(
-            self._store(learner, self.direction) if forward else None,
-            self._store(learner, self.direction.reversed()) if backward else None,
-            is_hard=True,
-        )
 
     def _store(self, learner: RunModel, learnt: Direction) -> Path:
         """The pairs in the learner's vocabulary."""
@@ -107,30 +124,50 @@ class HardLabeller:
         return [stage.folder / name for name in names]
 
 
-def _write_pairs(pieces: Sequence[Path], labelled: Path, folder: Path, *, drops_flagged: bool) -> None:
-    dropped: Counter[str] = Counter()
-    kept = 0
-    with (
-        open(folder / SIDES[0], "w", encoding="utf-8") as sources,
-        open(folder / SIDES[1], "w", encoding="utf-8") as targets,
-    ):
-        for source, target, flags in _translations(pieces, labelled):
-            reason = flags[0] if flags and drops_flagged else None if target else "empty"
-            dropped.update(filter(None, [reason]))
-            kept += not reason
-            print("" if reason else source, file=sources)
-            print("" if reason else target, file=targets)
-    if not kept:
-        raise ModelError(f"no translation in {labelled} is fit to learn from: {listed(dropped)}")
-    write_json(folder / DROPPED, dropped)
+@dataclass(frozen=True)
+class _Sieve:
+    pieces: Sequence[Path]
+    labelled: Path
+    drops_flagged: bool
+    translated_back: Path | None
+    worst_share: float  # of the labels that nothing else drops
 
+    def write_pairs(self, folder: Path) -> None:
+        dropped: Counter[str] = Counter()
+        kept, worst = 0, self._worst_trips()
+        with (
+            open(folder / SIDES[0], "w", encoding="utf-8") as sources,
+            open(folder / SIDES[1], "w", encoding="utf-8") as targets,
+        ):
+            for number, (source, target, fault) in enumerate(self._labels()):
+                reason = "round-trip" if number in worst else fault
+                dropped.update(filter(None, [reason]))
+                kept += not reason
+                print("" if reason else source, file=sources)
+                print("" if reason else target, file=targets)
+        if not kept:
+            raise ModelError(f"no translation in {self.labelled} is fit to learn from: {listed(dropped)}")
+        write_json(folder / DROPPED, dropped)
 
-def _translations(pieces: Sequence[Path], labelled: Path) -> Iterator[tuple[str, str, list[str]]]:
-    """Each sentence, its translation, and that one's flags, the gravest first."""
-    for piece in pieces:
-        files = piece, labelled / piece.name, _report(labelled / piece.name)
-        for source, target, report in zip(*map(read_lines, files), strict=True):
-            yield source, target, json.loads(report)["flags"]
+    def _labels(self) -> Iterator[tuple[str, str, str | None]]:
+        """Each sentence, its translation, and any reason to drop that."""
+        for piece in self.pieces:
+            files = piece, self.labelled / piece.name, _report(self.labelled / piece.name)
+            for source, target, report in zip(*map(read_lines, files), strict=True):
+                flags = json.loads(report)["flags"]  # the gravest first
+                yield source, target, flags[0] if flags and self.drops_flagged else None if target else "empty"
+
+    def _worst_trips(self) -> set[int]:
+        """The numbers of the sentences whose labels come back least like them."""
+        if not (folder := self.translated_back):
+            return set()
+        returned = (line for piece in self.pieces for line in read_lines(folder / piece.name))
+        scores = {
+            number: chrf_table([back], [source]).item()
+            for number, ((source, _, fault), back) in enumerate(zip(self._labels(), returned, strict=True))
+            if not fault
+        }
+        return set(sorted(scores, key=scores.__getitem__)[: int(self.worst_share * len(scores))])
 
 
 def _write_lines(path: Path, lines: Iterable[str]) -> None:

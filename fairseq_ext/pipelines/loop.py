@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean
 
+from fairseq_ext.pipelines.forecast import log_expected_time
 from fairseq_ext.pipelines.hard_labels import HardLabeller
 from fairseq_ext.pipelines.model_flags import RunModel
 from fairseq_ext.pipelines.soft_labels import SoftLabeller
@@ -34,7 +35,7 @@ class Loop:
     patience: int | None
     promote_worse: bool
     title: str = "round"
-    checks_teachers: bool = True
+    is_main: bool = True  # and not a control, whose teachers are not checked and whose time is not forecast
     rivals: Sequence[RunModel] = ()  # models that are not trained, but may be delivered
     on_round: Callable[[], object] = lambda: None
     history: list[Round] = field(default_factory=list)
@@ -46,6 +47,9 @@ class Loop:
         self._check_teachers(start)
         self.history.append(Round(0, list(start), list(start)))
         self.on_round()
+        if self.is_main:
+            lessons = [(model, self.teachers_of(model, start), self.plans[model.name]) for model in start]
+            log_expected_time(self.steps, lessons, self.rounds)
         for number in range(1, self.rounds + 1):
             if self._on_plateau():
                 self.stopped_early = True
@@ -82,6 +86,8 @@ class Loop:
         by_learner = [self._labellers(number, model, current) for model in current]
         labellers = [labeller for own in by_learner for labeller in own]
         self.steps.run.finish(f"{self.title} {number}, label", [each.label() for each in labellers])
+        back = [stage for each in labellers if isinstance(each, HardLabeller) and (stage := each.translate_back())]
+        self.steps.run.finish(f"{self.title} {number}, translate back", back)
         self.steps.run.finish(f"{self.title} {number}, filter", [each.filter() for each in labellers])
         return [
             {each.direction: each.labels_for(model, self.plans[model.name].directions) for each in own}
@@ -96,7 +102,7 @@ class Loop:
         # Where another learner needs plain text anyway, one that wants no soft targets is not worth a second labelling.
         classmates = [model for model in current if self.teachers_of(model, current) == teachers]
         is_soft = steps.share_vocabulary([*teachers, *([learner] if steps.wants_soft_targets(plan) else classmates)])
-        kind = SoftLabeller if is_soft else HardLabeller
+        kind = SoftLabeller if is_soft and not steps.needs_plain_text() else HardLabeller
         return [kind(steps, teachers, direction, number) for direction in steps.settings.to_label(plan.directions)]
 
     def _train(
@@ -121,7 +127,7 @@ class Loop:
         settings = self.steps.settings
         labelled = settings.to_label(settings.directions)
         directions = list(dict.fromkeys([*settings.directions, *labelled]))  # usually round 0's stage, reused
-        if not (settings.evaluate.least_chrf and self.checks_teachers):
+        if not (settings.evaluate.least_chrf and self.is_main):
             return
         for teachers in dict.fromkeys(tuple(self.teachers_of(model, start)) for model in start):
             known = directions if {*teachers} <= {*start} else labelled  # an outside teacher need know no others

@@ -15,6 +15,7 @@ from fairseq_ext.pipelines.stages import Stage, write_json
 from fairseq_ext.pipelines.steps import Steps, title_of
 from fairseq_ext.text.lines import read_lines
 from fairseq_ext.translation.ensemble import checked_loaders
+from fairseq_ext.translation.options import TranslatorOptions
 from fairseq_ext.translator import Translator
 
 RESULT = "measures.json"
@@ -45,16 +46,16 @@ def _measure(flags: Sequence[str], source: Path, result: Path) -> None:
             seconds = clock() - start
     finally:
         torch.set_num_threads(threads)
-    modules = (loader.read(path) for loader in checked_loaders(options) for path in loader.members)
     measures = {
         "lines_per_second": len(lines) / seconds,
         "device": "one core" if on_cpu else "a GPU",
         "beam": options.search.beam,
-        "parameters": sum(map(_count_parameters, modules)),
+        "parameters": count_parameters(options),
     }
     write_json(result, measures)
 
 
-def _count_parameters(module: torch.nn.Module) -> int:
+def count_parameters(options: TranslatorOptions) -> int:
+    modules = (loader.read(path) for loader in checked_loaders(options) for path in loader.members)
     duplicates = tuple(DUPLICATE_ENCODER_TENSORS)
-    return sum(x.numel() for name, x in module.named_parameters() if not name.endswith(duplicates))
+    return sum(x.numel() for each in modules for name, x in each.named_parameters() if not name.endswith(duplicates))

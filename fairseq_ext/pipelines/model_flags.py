@@ -33,6 +33,7 @@ OTHER_TEXT_FLAGS = ("moses_no_escape",)
 class ModelKind(Protocol):
     flags: Sequence[str] = ()  # the user's, which say where its files are
     vocabulary_inputs: Sequence[object]
+    is_saved_in_bf16: bool = False
 
     def spell(self, direction: Direction) -> Direction:
         """In the model's own language codes."""
@@ -171,6 +172,7 @@ class HubKind(ModelKind):
 
         self.recipe, tokenizer = recipe, tokenizer_of(recipe.origin)
         self.vocabulary_inputs, self.is_language_model = [tokenizer.fingerprint], tokenizer.is_causal
+        self.is_saved_in_bf16 = tokenizer.is_saved_in_bf16
 
     def spell(self, direction: Direction) -> Direction:
         return _without_dashes(direction)

@@ -20,6 +20,9 @@ class Preset(NamedTuple):
     heads: int
     learning_rate: float
 
+    def parameters(self, vocab_size: int) -> int:
+        return (12 * self.encoder_layers + 16 * self.decoder_layers) * self.width**2 + vocab_size * self.width
+
     def flags(self) -> list[str]:
         sizes = {"embed-dim": self.width, "ffn-embed-dim": 4 * self.width, "attention-heads": self.heads}
         return [
@@ -39,6 +42,7 @@ class PresetKind(ScratchKind):
     def __init__(self, preset: Preset, directions: Sequence[Direction], texts: Sequence[str], size: int) -> None:
         super().__init__(directions[0], texts, size, preset.learning_rate)
         self.architecture, self.is_bilingual = preset.flags(), len(directions) == 1
+        self.parameters = preset.parameters(size)
 
     def task_flags(self, directions: Sequence[Direction], *, training: bool) -> list[str]:
         if not self.is_bilingual:

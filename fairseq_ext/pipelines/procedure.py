@@ -89,6 +89,7 @@ class Procedure(Generic[Kind]):
 
         labelled = settings.to_label(settings.directions)
         round_trip = [] if settings.valid else [each.reversed() for each in settings.directions]
+        round_trip += [each.reversed() for each in labelled if settings.round_trip_share]
         for direction in dict.fromkeys([*labelled, *round_trip]):
             check(teachers, direction, settings.label.flags)
         for starts, direction in ((self.starts, settings.pair), (self.teacher_starts, labelled[0])):

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import mean
 
+from fairseq_ext.errors import ModelError
 from fairseq_ext.pipelines import texts
 from fairseq_ext.pipelines.loop import Loop
 from fairseq_ext.pipelines.model_flags import RunModel, ScratchKind
@@ -12,7 +14,7 @@ from fairseq_ext.pipelines.report import Comparison
 from fairseq_ext.pipelines.settings import SelfTrainSettings
 from fairseq_ext.pipelines.starts import names_for
 from fairseq_ext.pipelines.steps import Parallel, TrainingPlan
-from fairseq_ext.pipelines.validation import System
+from fairseq_ext.pipelines.validation import System, Validator
 from fairseq_ext.text.layouts import Direction
 
 
@@ -33,13 +35,15 @@ class SelfTraining(Procedure[SelfTrainSettings]):
         starts = self.begin()
         members = starts if settings.members else self._build(starts)
         self.begin_validating([*members, *self.teachers])
+        origin = [] if settings.members else [replace(start, name="start") for start in starts]
+        members = self._improved(members, origin[0]) if origin else members
         loop = self.main_loop(members, lambda learner, current: [*current, *self.teachers])
         loop.on_round = lambda: self.report.add_round(loop, ensemble=len(members) > 1)
         # Building members can make them worse, above all without parallel text, so their start competes too.
-        loop.rivals = [] if settings.members else [replace(start.model, name="start") for start in self.starts]
+        loop.rivals = [start for start in origin if start not in members]
         loop.run(members)
         self.report.note_stop(loop)
-        if loop.best() in loop.rivals:
+        if loop.best() in origin:
             self.report.notes.append(
                 "No member came to beat the model that they were built from, so that is delivered."
             )
@@ -49,7 +53,7 @@ class SelfTraining(Procedure[SelfTrainSettings]):
         control = None
         if settings.control:
             control = self.main_loop(members, itself)
-            control.title, control.checks_teachers = "control round", False
+            control.title, control.is_main = "control round", False
             control.rounds, control.patience = len(loop.history) - 1, None  # as many updates as the main run
             control.run(members)
             self.report.add_best_curve("control", control)
@@ -76,6 +80,7 @@ class SelfTraining(Procedure[SelfTrainSettings]):
         settings, build = self.settings, self.settings.build
         if starts:
             (start,) = starts
+            self._check_auxiliary_languages(start)
             flags = [*start.kind.tuning_flags(build), f"--finetune-from-model={start.path}"]
         else:
             scratch = self._scratch_kind()
@@ -97,10 +102,42 @@ class SelfTraining(Procedure[SelfTrainSettings]):
             self.begin_validating([start])
             # fairseq mixes in real text only if every direction has some.
             plans = {name: TrainingPlan(plan.directions, {}) for name, plan in unfinished.items()}
-            loop = Loop(self.steps, self.validator, itself, plans, build.rounds, None, True, "build round")
+            loop = Loop(self.steps, self.validator, itself, plans, build.rounds, None, settings.promote_worse)
+            loop.title = "build round"
             loop.run([members[name] for name in plans])
             members.update({model.name: replace(model, round=0) for model in loop.history[-1].current})
         return list(members.values())
+
+    def _check_auxiliary_languages(self, start: RunModel) -> None:
+        """A member that learns from nonsense in one language gets worse in all."""
+        settings, least = self.settings, self.settings.build.least_round_trip
+        pivot = settings.build.pivot or settings.source_lang
+        trips = [Direction(pivot, language) for language, prefix in settings.auxiliary.items() if not prefix]
+        if not (least and settings.evaluate.least_chrf):
+            return
+        validator, start = Validator(self.steps, "round-trip", None, [start]), replace(start, name="start")
+        for trip in trips:
+            (outputs,) = validator.outputs(f"try the start on {trip.target}", [[start]], [trip])
+            if not self.run.planning and (found := outputs[trip]).chrf < least:
+                raise ModelError(
+                    f"{settings.build.start} cannot handle the auxiliary language {trip.target}: from {pivot} into it "
+                    f"and back, it scores {found.chrf:.1f} chrF2, and build.least_round_trip is {least:g}. Its output "
+                    f"is in {found.output}. Choose another language or a stronger start, or give parallel text"
+                )
+
+    def _improved(self, members: Sequence[RunModel], start: RunModel) -> list[RunModel]:
+        """The start takes the place of all the members that building made worse."""
+        if self.settings.promote_worse:
+            return list(members)
+        systems = [[model] for model in (start, *members)]
+        found = self.validator.outputs("evaluate the members", systems, self.settings.directions)
+        if self.run.planning:
+            return list(members)
+        least, *scores = (mean(output.chrf for output in outputs.values()) for outputs in found)
+        kept = [each for each, score in zip(members, scores, strict=True) if score >= least and each.path != start.path]
+        if worse := [member.name for member in members if member not in kept]:
+            self.report.notes.append(f"Building made {' and '.join(worse)} worse, so the start took their place.")
+        return [*kept, start] if worse else kept
 
     def _scratch_kind(self) -> ScratchKind:
         settings = self.settings

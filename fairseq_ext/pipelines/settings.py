@@ -18,14 +18,17 @@ from fairseq_ext.text.layouts import Direction
 from fairseq_ext.text.lines import read_raw_lines
 
 PAIRS = ("backward", "forward", "both")
+UNSUPERVISED_ROUND_TRIP_SHARE, MOST_ROUND_TRIP_SHARE = 0.25, 0.9
 
 
 @dataclass
 class Labelling:
     flags: str = "--beam 2"  # for fairseq-generate, or across vocabularies for fairseq-ext translate
     per_round: Optional[int] = None  # sentences of each text; None: what a round's training reads; 0: all
-    shards: int = 1
+    shards: Optional[int] = None  # None: as many as this machine's GPUs can run at once
+    into: Optional[str] = None  # translate only into this language, and learn the other direction backwards
     filter: bool = True
+    round_trip: Optional[float] = None  # the share of labels to drop for coming back worst; None: by the kind of run
 
 
 @dataclass
@@ -54,6 +57,7 @@ class Building(Optimising):
     pivot: Optional[str] = None  # the language that is paired with the auxiliary ones; the source by default
     vocab_size: int = 8000
     rounds: int = 1  # of back-translation, where a pair has no parallel text
+    least_round_trip: float = 20.0  # the start's chrF2 through an auxiliary language that has no parallel text
 
 
 @dataclass
@@ -93,6 +97,7 @@ class Settings:
     least_gain: float = 0.1
     promote_worse: bool = False
     seed: int = 1
+    bf16: Optional[bool] = None  # None: on a GPU, for hub models that were saved in it
     label: Labelling = field(default_factory=Labelling)
     train: Training = field(default_factory=Training)
     evaluate: Evaluating = field(default_factory=Evaluating)
@@ -115,10 +120,22 @@ class Settings:
             raise InputError(f"teacher must be a model's path or name, or a list of them, not {self.teacher!r}")
         return paths
 
+    @property
+    def round_trip_share(self) -> float:
+        return self.label.round_trip or 0.0
+
+    def by_forward_pairs(self, learnt: Sequence[Direction]) -> list[Direction]:
+        """Those that are learnt from translations in the same direction."""
+        into = self.label.into
+        return [x for x in learnt if (x.target == into if into in x else self.train.pairs != "backward")]
+
+    def by_backward_pairs(self, learnt: Sequence[Direction]) -> list[Direction]:
+        into = self.label.into
+        return [x for x in learnt if (x.source == into if into in x else self.train.pairs != "forward")]
+
     def to_label(self, learnt: Sequence[Direction]) -> list[Direction]:
-        forward = learnt if self.train.pairs != "backward" else []
-        backward = [direction.reversed() for direction in learnt] if self.train.pairs != "forward" else []
-        return list(dict.fromkeys([*forward, *backward]))
+        backward = [direction.reversed() for direction in self.by_backward_pairs(learnt)]
+        return list(dict.fromkeys([*self.by_forward_pairs(learnt), *backward]))
 
     def check(self) -> None:
         if self.source_lang == self.target_lang:
@@ -127,6 +144,8 @@ class Settings:
             raise InputError(f"the folder's path has a {os.pathsep!r}, at which fairseq splits paths")
         if self.train.pairs not in PAIRS:
             raise InputError(f"train.pairs must be one of {', '.join(PAIRS)}, not {self.train.pairs!r}")
+        if self.label.into not in (None, *self.pair):
+            raise InputError("label.into must be source_lang or target_lang")
         if self.jobs.cluster not in ("local", "slurm"):
             raise InputError(f"jobs.cluster must be local or slurm, not {self.jobs.cluster!r}")
         if {"nodes", "ntasks_per_node"} & {*self.jobs.slurm}:
@@ -137,6 +156,7 @@ class Settings:
         self.at_least(1, "evaluate.held_out", "jobs.parallel")
         self.at_least(0, "seed", "least_gain", "train.lr", "train.lora_rank", "train.parallel_copies", "jobs.gpus")
         self.at_least(0, "label.per_round")
+        check_range("label.round_trip", self.label.round_trip, most=MOST_ROUND_TRIP_SHARE)
         for flags in (self.model_flags, self.label.flags, self.train.flags, self.evaluate.flags):
             split_flags(flags)
 
@@ -156,6 +176,13 @@ class SelfTrainSettings(Settings):
     build: Building = field(default_factory=Building)
     control: bool = False
 
+    @property
+    def round_trip_share(self) -> float:
+        """Without real pairs, nothing else holds a member to the meaning of its source."""
+        if self.label.round_trip is None and self.label.filter and self.auxiliary and not self.parallel:
+            return UNSUPERVISED_ROUND_TRIP_SHARE
+        return super().round_trip_share
+
     def check(self) -> None:
         super().check()
         if bool(self.members) == bool(self.auxiliary):
@@ -169,7 +196,7 @@ class SelfTrainSettings(Settings):
         if self.auxiliary and not self.build.start and not (self.parallel and all(self.auxiliary.values())):
             raise InputError("without parallel text for every pair, members need a pretrained model: give build.start")
         self.at_least(1, "build.updates", "build.max_tokens", "build.vocab_size", "build.rounds")
-        self.at_least(0, "build.lr", "build.lora_rank")
+        self.at_least(0, "build.lr", "build.lora_rank", "build.least_round_trip")
         split_flags(self.build.flags)
 
 
@@ -240,7 +267,7 @@ def split_flags(flags: str) -> list[str]:
 
 def _override(text: str) -> DictConfig:
     name, _, value = text.lstrip("+").partition("=")
-    if not name.endswith(("flags", "_lang")):
+    if not name.endswith(("flags", "_lang", ".into")):
         return OmegaConf.from_dotlist([f"{name}={value}"])
     config = OmegaConf.create()
     OmegaConf.update(config, name, value)  # as a plain string, since YAML would read `no` as false

@@ -8,7 +8,6 @@ from pathlib import Path
 from fairseq_ext.data.soft_targets.layout import INDEX, MANIFEST, Manifest
 from fairseq_ext.flags import LENGTH_FLAGS, names_in
 from fairseq_ext.pipelines.model_flags import RunModel
-from fairseq_ext.pipelines.settings import split_flags
 from fairseq_ext.pipelines.stages import Stage
 from fairseq_ext.pipelines.steps import PLUGIN, Labels, Steps, joined, title_of
 from fairseq_ext.text.layouts import Direction
@@ -30,7 +29,7 @@ class SoftLabeller:
     def label(self) -> Stage:
         """Its folder has the `store`."""
         steps, teachers, direction = self.steps, self.teachers, self.direction
-        settings, own = steps.settings, split_flags(steps.settings.label.flags)
+        settings, own = steps.settings, steps.with_precision(steps.settings.label.flags, teachers)
         flags = [
             str(steps.monolingual_data(teachers[0].kind, direction, self.round)),
             PLUGIN,
@@ -38,7 +37,7 @@ class SoftLabeller:
             f"--path={joined(model.path for model in teachers)}",
             *LABEL_FLAGS,
         ]
-        if settings.train.pairs == "backward":  # which reads no distributions
+        if not settings.by_forward_pairs([direction]):  # backward pairs need no distributions
             flags.append("--soft-targets-k=1")
         if "--sampling" in own:
             flags.append(f"--seed={settings.seed + self.round}")
@@ -47,7 +46,7 @@ class SoftLabeller:
         if not (names_in(own) & LENGTH_FLAGS or steps.run.stage(name, [*flags, *own]).folder.exists()):
             flags.append("--fit-max-len")
         stage = steps.run.stage(name, [*flags, *own])
-        store, shards = stage.folder / "store", settings.label.shards
+        store, shards = stage.folder / "store", steps.shards
         flags += [f"--batch-size={BATCH_SENTENCES[steps.on_gpu]}", *steps.workers, *own, f"--save-soft-targets={store}"]
         for shard in range(shards):
             share = [f"--num-shards={shards}", f"--shard-id={shard}"] if shards > 1 else []

@@ -8,12 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from fairseq_ext.flags import names_in
 from fairseq_ext.pipelines import texts, training_folder
 from fairseq_ext.pipelines.model_flags import HubKind, ModelKind, RunModel, ScratchKind, file_flags
 from fairseq_ext.pipelines.preparation import binarise
 from fairseq_ext.pipelines.settings import Optimising, Settings, split_flags
 from fairseq_ext.pipelines.stages import Run, Stage
 from fairseq_ext.text.layouts import Direction
+from fairseq_ext.translation.options import TEXT_ONLY
 
 PLUGIN = "--user-dir=fairseq_ext"
 TRAINING_FLAGS = (
@@ -26,6 +28,7 @@ SAVING_FLAGS = (
     *("--log-format=simple", "--log-interval=10"),
 )
 WARM_UP_SHARE = 0.06
+PRECISIONS = {"fp32", "fp16", "bf16", "int8", "amp", "memory_efficient_fp16", "memory_efficient_bf16"}
 
 Parallel = Mapping[Direction, str]  # each direction's prefix
 
@@ -54,6 +57,7 @@ class Steps:
         self.settings: Settings = run.settings
         self.on_gpu = bool(run.cluster.gpus)
         self.workers = [] if self.on_gpu else ["--num-workers=0"]
+        self.shards = self.settings.label.shards or run.cluster.gpu_slots
 
     def owner(self, kind: ModelKind) -> ModelKind:
         return self.owners.get(kind, kind)
@@ -69,15 +73,28 @@ class Steps:
         return stage.folder
 
     def wants_soft_targets(self, plan: TrainingPlan) -> bool:
-        training = self.settings.train
-        return training.pairs != "backward" and (plan.soft if training.soft is None else training.soft)
+        soft = self.settings.train.soft
+        return bool(self.settings.by_forward_pairs(plan.directions)) and (plan.soft if soft is None else soft)
+
+    def with_precision(self, flags: str, models: Sequence[RunModel], *, for_translate: bool = False) -> list[str]:
+        """The user's flags, and before them the precision of the settings, unless they name one."""
+        own, wanted = split_flags(flags), self.settings.bf16
+        if names_in(own) & PRECISIONS:
+            return own
+        if wanted is None and not for_translate:  # which decides by itself
+            wanted = self.run.cluster.has_bf16_gpus and all(model.kind.is_saved_in_bf16 for model in models)
+        return ["--bf16", *own] if wanted else ["--fp32", *own] if wanted is False and for_translate else own
+
+    def needs_plain_text(self) -> bool:
+        """Whether the labels are chosen or filtered in a way that fairseq-generate and a store cannot."""
+        return bool(self.settings.round_trip_share or names_in(split_flags(self.settings.label.flags)) & TEXT_ONLY)
 
     def distil(
         self, student: RunModel, plan: TrainingPlan, labels: Mapping[Direction, Labels], number: int
     ) -> tuple[Stage, RunModel]:
         training, directions = self.settings.train, plan.directions
-        forward = [labels[each] for each in directions] if training.pairs != "backward" else []
-        backward = [labels[each.reversed()] for each in directions] if training.pairs != "forward" else []
+        forward = [labels[each] for each in self.settings.by_forward_pairs(directions)]
+        backward = [labels[each.reversed()] for each in self.settings.by_backward_pairs(directions)]
         by_language = {direction.source: each for direction, each in labels.items()} if training.denoise else {}
         readings = {
             "--soft-targets": [each.forward for each in forward if not each.is_hard],
@@ -125,7 +142,7 @@ class Steps:
             f"--warmup-updates={round(WARM_UP_SHARE * updates)}",
             f"--distributed-world-size={max(gpus, 1)}",
         ]
-        own = split_flags(settings.flags)
+        own = self.with_precision(settings.flags, [model])
         stage = self.run.stage(f"train.{model.title}", [*flags, *own])
         board = self.run.folder / "tensorboard" / stage.folder.name
         saving = [f"--save-dir={stage.folder}", f"--tensorboard-logdir={board}"]
@@ -145,7 +162,10 @@ class Steps:
     def evaluation_command(self, models: Sequence[RunModel], direction: Direction) -> list[str]:
         flags = ["--any-direction"]  # a student is scored before it has learnt the direction
         flags += [] if self.settings.split else ["--no-split"]
-        flags += [*split_flags(self.settings.evaluate.flags), *models[0].search_flags]
+        flags += [
+            *self.with_precision(self.settings.evaluate.flags, models, for_translate=True),
+            *models[0].search_flags,
+        ]
         return [*self.translate_command(models, direction), *flags]
 
     def translation(self, models: Sequence[RunModel], direction: Direction, source: Path) -> list[str]:
@@ -189,9 +209,11 @@ class Steps:
         self, language: str, portion: range | None = None, *, held_out: bool = False
     ) -> list[object]:
         settings = self.settings
-        inputs = [texts.file_of(settings.mono, language), bool(settings.valid) or settings.evaluate.held_out]
-        if not held_out:
-            inputs += [settings.sentences, *filter(None, [portion])]
+        inputs: list[object] = [texts.file_of(settings.mono, language)]
+        if held_out:
+            inputs.append(settings.evaluate.held_out)
+        else:
+            inputs += [bool(settings.valid) or settings.evaluate.held_out, settings.sentences, *filter(None, [portion])]
         return [*inputs, "split"] if self.run.splits(language) else inputs
 
     def monolingual_data(self, kind: ModelKind, direction: Direction, number: int) -> Path:

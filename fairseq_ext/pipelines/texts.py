@@ -35,9 +35,9 @@ def monolingual(settings: Settings, language: str, *, held_out: bool = False) ->
     """The sentences to label. Without validation pairs, the first ones are held out for the round trip."""
     file = file_of(settings.mono, language)
     texts = sentences_of(read_raw_lines(file), language) if settings.split else filter(LETTER.search, read_lines(file))
-    first = 0 if settings.valid else settings.evaluate.held_out
     if held_out:
-        return itertools.islice(texts, first)
+        return itertools.islice(texts, settings.evaluate.held_out)
+    first = 0 if settings.valid else settings.evaluate.held_out
     return itertools.islice(texts, first, settings.sentences and first + settings.sentences)
 
 
@@ -77,7 +77,7 @@ def is_changed_by_splitting(settings: Settings, language: str) -> bool:
     whole = replace(settings, split=False)
     return any(
         plain_line(line) != plain_line(sentence)
-        for held_out in (True, False)
+        for held_out in {False, not settings.valid}
         for line, sentence in itertools.zip_longest(
             *(monolingual(variant, language, held_out=held_out) for variant in (whole, settings)), fillvalue=""
         )

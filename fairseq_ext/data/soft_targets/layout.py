@@ -14,7 +14,8 @@ FORMAT, VERSION = "fairseq-ext soft targets", 1
 MANIFEST, SYMBOLS = "store.json", "symbols.json.gz"
 # What `made_with` calls the input of `translate`: its lines as they were, or their sentences.
 WHOLE_LINES, SPLIT_TEXT = "text", "sentences"
-INDEX = np.dtype([("sentence", "<u4"), ("source_length", "<u2"), ("target_length", "<u2"), ("crc32", "<u4")])
+NUMBER = np.dtype("<u4")  # of a sentence
+INDEX = np.dtype([("sentence", NUMBER), ("source_length", "<u2"), ("target_length", "<u2"), ("crc32", "<u4")])
 TOKEN, HALF, SINGLE = np.dtype("<u4"), np.dtype("<f2"), np.dtype("<f4")
 
 

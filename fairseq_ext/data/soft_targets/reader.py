@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_ext.data.soft_targets.layout import INDEX, SYMBOLS, Manifest, Sentence
+from fairseq_ext.data.soft_targets.layout import INDEX, NUMBER, SYMBOLS, Manifest, Sentence
 from fairseq_ext.errors import InputError
 from fairseq_ext.text.vocabularies import differing_controls, fingerprint
 
@@ -72,6 +72,11 @@ class Store:
     @property
     def target_lengths(self) -> np.ndarray:
         return self._index["target_length"].astype(np.int32)
+
+    def cut_off(self) -> set[int]:
+        """The numbers of the sentences whose translations the length limit ended."""
+        contents = (path.read_bytes() for path in self.folder.glob("part-*.cut"))
+        return {int(x) for data in contents for x in np.frombuffer(data, NUMBER, len(data) // NUMBER.itemsize)}
 
     def symbols(self) -> tuple[list[str], list[str]]:
         """The source and the target vocabulary, by token id."""

@@ -14,7 +14,16 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from fairseq_ext.data.soft_targets.layout import INDEX, MANIFEST, SPLIT_TEXT, SYMBOLS, WHOLE_LINES, Manifest, Sentence
+from fairseq_ext.data.soft_targets.layout import (
+    INDEX,
+    MANIFEST,
+    NUMBER,
+    SPLIT_TEXT,
+    SYMBOLS,
+    WHOLE_LINES,
+    Manifest,
+    Sentence,
+)
 from fairseq_ext.data.soft_targets.reader import Store
 from fairseq_ext.errors import InputError
 from fairseq_ext.text.outputs import atomic_file
@@ -58,10 +67,11 @@ class StoreWriter:
                     draft.write_bytes(gzip.compress(json.dumps(distinct, ensure_ascii=False).encode(), mtime=0))
                 manifest.write(self.folder)
 
-    def add(self, sentences: Mapping[int, Sentence]) -> None:
+    def add(self, sentences: Mapping[int, Sentence], cut: Sequence[int] = ()) -> None:
+        """`cut` are the numbers of those that the length limit ended."""
         if sentences:
             with self._as_only_writer() if self._is_stream else nullcontext():
-                self._append(sentences)
+                self._append(sentences, cut)
 
     @contextmanager
     def _as_only_writer(self) -> Iterator[None]:
@@ -76,7 +86,7 @@ class StoreWriter:
     def _count_index_bytes(self) -> int:
         return sum(path.stat().st_size for path in self.folder.glob("part-*.index"))
 
-    def _append(self, sentences: Mapping[int, Sentence]) -> None:
+    def _append(self, sentences: Mapping[int, Sentence], cut: Sequence[int]) -> None:
         if self.manifest.sentences is not None and max(sentences) >= self.manifest.sentences:
             raise self.other_input()
         records = [self.manifest.pack(sentence) for sentence in sentences.values()]
@@ -86,8 +96,9 @@ class StoreWriter:
         ]
         # If a write fails half-way, the next one goes to a new part.
         part, self._part = self._part, self.folder / f"part-{uuid.uuid4().hex[:12]}"
-        # The index is written second, so it never points at missing data.
-        for suffix, content in ((".data", b"".join(records)), (".index", np.array(entries, INDEX).tobytes())):
+        files = {".cut": np.array(cut, NUMBER).tobytes()} if cut else {}
+        files.update({".data": b"".join(records), ".index": np.array(entries, INDEX).tobytes()})
+        for suffix, content in files.items():  # the index is last, so it never points at missing data
             try:
                 with open(part.with_suffix(suffix), "ab") as file:
                     file.write(content)

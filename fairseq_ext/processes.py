@@ -11,10 +11,12 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 JOBS_AHEAD = 64  # for each worker
+POLL_SECONDS = 0.5
 
 _work: Callable[[Any], Any]  # of this worker
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
@@ -38,11 +40,30 @@ class Pool:
         waiting = deque(itertools.islice(futures, JOBS_AHEAD * self.count))
         try:
             while waiting:
-                yield waiting.popleft().result()
+                yield self._result(waiting.popleft())
                 waiting.extend(itertools.islice(futures, 1))
+        except BrokenProcessPool:
+            waiting.clear()  # the executor's thread is failing them, and dies if it meets a cancelled one
+            self._kill_workers()
+            raise
         finally:
             for future in waiting:
                 future.cancel()
+
+    def _result(self, future: Future[Any]) -> Any:
+        """If a worker dies halfway through sending a result, the executor waits for the rest, and notices nothing."""
+        while not wait([future], POLL_SECONDS).done:
+            if multiprocessing.connection.wait([worker.sentinel for worker in self._workers()], 0):
+                raise BrokenProcessPool
+        return future.result()
+
+    def _kill_workers(self) -> None:
+        for worker in self._workers():
+            worker.kill()
+        self._executor._result_queue._writer.close()  # type: ignore[attr-defined]  # which ends that wait
+
+    def _workers(self) -> list[Any]:
+        return list((self._executor._processes or {}).values())
 
     def close(self) -> None:
         self._executor.shutdown(cancel_futures=True)
@@ -72,7 +93,7 @@ def _run(job: Any) -> Any:
 def _disown_workers() -> None:
     """A child of `os.fork` would otherwise try to wait for its parent's workers as it exits."""
     for pool in _pools:
-        multiprocessing.process._children.difference_update((pool._executor._processes or {}).values())  # type: ignore[attr-defined]
+        multiprocessing.process._children.difference_update(pool._workers())  # type: ignore[attr-defined]
 
 
 if hasattr(os, "register_at_fork"):

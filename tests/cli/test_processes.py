@@ -22,6 +22,25 @@ if not (child := os.fork()):
     sys.exit(translator.translate(lines) != expected)
 assert os.waitpid(child, 0)[1] == 0 and translator.translate(lines) == expected
 """
+KILLED_WHILE_SENDING = """
+import os, signal, threading
+from concurrent.futures.process import BrokenProcessPool
+from fairseq_ext.processes import Pool
+
+for attempt in range(12):
+    pool = Pool(2, lambda job: bytes(4_000_000))
+    try:
+        for number, _ in enumerate(pool.map(range(100_000))):
+            if number == 3:
+                threading.Timer(attempt / 1000, os.kill, [pool._workers()[0].pid, signal.SIGKILL]).start()
+    except BrokenProcessPool:
+        print("noticed")
+"""
+
+
+def test_a_worker_that_is_killed_while_it_sends_a_result_is_noticed():
+    result = subprocess.run([sys.executable, "-c", KILLED_WHILE_SENDING], capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stdout.count("noticed"), result.stderr) == (0, 12, "")
 
 
 @pytest.mark.slow

@@ -58,6 +58,8 @@ class SelfTraining(Procedure[SelfTrainSettings]):
             control.run(members)
             self.report.add_best_curve("control", control)
         rows = [row for direction in settings.directions for row in _comparisons(loop, control, direction)]
+        for start in origin:  # which the best member before round 1 may already beat
+            rows += [Comparison("start → best", each, [[start]], [[loop.best(each)]]) for each in settings.directions]
         self.report.conclude(rows)
 
     def _build_plan(self, language: str) -> TrainingPlan:

@@ -33,9 +33,9 @@ def test_greedy_smollm_equals_transformers(fixtures):
     assert agreeing(ours, ChatReference().translate(lines, 30, batch_size=50)) >= 99
 
 
-def test_models_with_other_tokenizers_are_refused():
+def test_an_amateur_with_another_tokenizer_is_refused():
     with pytest.raises(InputError, match=r"tokenizers of .* differ"):
-        Translator([T5, SMOLLM], "en", "de")
+        Translator(T5, "en", "de", amateur=SMOLLM)
 
 
 def test_flan_t5_does_not_overflow_in_float16(fixtures):

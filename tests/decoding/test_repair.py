@@ -152,15 +152,11 @@ def test_good_translations_stay_good(fixtures):
     assert outcome.chrf >= -0.05 and outcome.worse <= 6
 
 
-def test_a_quotation_that_t5_copies_is_translated(downloads):
-    """The lines are model-written."""
-    sources = ['"Last winter we went through one of our hardest moments.', "Acme™ sells 40 kinds of rope."]
-    references = [
-        '"Letzten Winter erlebten wir einen unserer schwersten Momente.',
-        "Acme™ verkauft 40 Arten von Seilen.",
-    ]
+def test_quotations_that_t5_copies_are_translated_and_names_stay(fixtures, downloads):
+    pairs = zip(*(read(fixtures, NEWS, code, slice(500)) for code in ("en", "de")), strict=True)
+    sources, references = zip(*[pair for pair in pairs if pair[0].startswith('"')][:40], strict=True)
     translator = Translator(T5, "en", "de")
-    plain, repaired = translator.translate(sources), [*translator.with_method(contrast_when="flagged").report(sources)]
-    before, after = (sacrebleu.sentence_chrf(text, references[:1]).score for text in (plain[0], repaired[0].text))
-    assert after > before + 20 and repaired[0].repaired and not repaired[0].flags
-    assert "Acme™" in repaired[1].text and "40" in repaired[1].text
+    repairing = translator.with_method(contrast_when="flagged")
+    before, after = (sacrebleu.corpus_chrf(x.translate(sources), [references]).score for x in (translator, repairing))
+    assert after > before + 3
+    assert {"Acme™", "40"} <= {*repairing.translate("Acme™ sells 40 kinds of rope.").split()}

@@ -78,6 +78,8 @@ def test_no_round_goes_on_from_a_member_that_building_made_worse(toy, tmp_path):
     texts = f"parallel={toy.folder}/train auxiliary.fr={toy.folder}/train"
     printed, ran = perform(f"{building(toy, tmp_path)} {texts} build.updates=3 build.lr=1")
     assert "Building made with-fr worse" in printed and "train.start-r1" in ran and "train.with-fr-r1" not in ran
+    before = {row["name"]: row["before"] for row in report_of(tmp_path)["comparisons"] if row["direction"] == "en-de"}
+    assert before["start → best"] == before["best member"] > 10
 
 
 def test_the_plan_has_a_time_that_grows_with_the_work(toy, tmp_path, monkeypatch, caplog):

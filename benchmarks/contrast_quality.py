@@ -14,17 +14,17 @@ from fairseq_ext import Translator
 from fairseq_ext.evaluation.corpus import Corpus, Text
 from fairseq_ext.evaluation.scoring import ScoreOptions, score
 
-SOURCE, AMATEUR, FLAGGED = "--source-contrast 0.7", "--amateur amateur.pt", "--contrast-when flagged"
+SOURCE, AMATEUR = "--source-contrast 0.7", "--amateur amateur.pt"
 REAL_SOURCES = f"{SOURCE} --contrast-source-file input.txt"
 AMATEURS = [AMATEUR, "--amateur decoder-only", "--amateur attention-scale:0.25", "--amateur early-exit:2"]
 LANGUAGE = "--language-contrast {} --contrast-langs en".format
 BOTH = f"{SOURCE} {LANGUAGE(0.1)}"
-EVERY_KIND = [SOURCE, LANGUAGE(0.1), BOTH, *AMATEURS, f"{BOTH} {AMATEUR}", FLAGGED]
+EVERY_KIND = [SOURCE, LANGUAGE(0.1), BOTH, *AMATEURS, f"{BOTH} {AMATEUR}"]
 SETTINGS = {
     ("member-a", CAPTIONS, "de-fr"): [*EVERY_KIND, LANGUAGE(0.9), LANGUAGE(1)],
     ("member-a", NEWS, "en-de"): [*EVERY_KIND, REAL_SOURCES, f"{SOURCE} {AMATEUR}"],
     ("member-a", CAPTIONS, "en-de"): [*EVERY_KIND, REAL_SOURCES],
-    ("lowres-fr", CAPTIONS, "en-de"): [SOURCE, REAL_SOURCES, FLAGGED],
+    ("lowres-fr", CAPTIONS, "en-de"): [SOURCE, REAL_SOURCES],
 }
 VALIDATION = {CAPTIONS: ("multi30k/val", slice(500)), NEWS: (NEWS, slice(200, 600))}
 

@@ -46,15 +46,16 @@ def ours(folder: Path, bf16: bool) -> list[float]:
     return times
 
 
-def peer(folder: Path, pairs: list[tuple[str, str]], bf16: bool) -> list[float]:
-    """At its best: batches of like length, and logits only where there is a loss."""
+def peer(folder: Path, pairs: list[tuple[str, str]], bf16: bool, attention: str) -> list[float]:
+    """With batches of like length, and logits only where there is a loss."""
     translator, tokenizer = Translator(folder / "model/model.pt", "fr", "en"), transformers.AutoTokenizer
     encode, rows = tokenizer.from_pretrained(MODEL), []
     for source, target in pairs:
         prompt = framed(translator, source)
         rows.append(([*prompt.source, *prompt.start], [*encode(f" {target}").input_ids, encode.eos_token_id]))
     rows.sort(key=lambda row: sum(map(len, row)))
-    base = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16 if bf16 else torch.float32)
+    dtype = torch.bfloat16 if bf16 else torch.float32
+    base = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype, attn_implementation=attention)
     config = peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear")
     model = peft.get_peft_model(base, config, autocast_adapter_dtype=False)
     optimizer = torch.optim.AdamW([x for x in model.parameters() if x.requires_grad], 5e-4)
@@ -90,9 +91,12 @@ def main() -> None:
         examples = f"--prompt-examples {folder}/examples" if flags.examples else ""
         ext(f"import {MODEL} -s fr -t en {examples} -o {folder}/model")
         ext(f"prepare -s fr -t en --train {folder}/text --valid {folder}/text --hub-model {MODEL} -o {folder}/data")
-        times = ours(folder, flags.bf16), peer(folder, pairs[flags.examples :], flags.bf16)
-    own, theirs = (BATCH / statistics.median(each) for each in times)
-    print(f"pairs a second: ours {own:.2f}, transformers with peft {theirs:.2f}; speed-up {own / theirs:.2f}×")
+        times = {"ours": ours(folder, flags.bf16)}
+        for attention in ("sdpa", "eager"):
+            times[f"peft, {attention} attention"] = peer(folder, pairs[flags.examples :], flags.bf16, attention)
+    for name, own in times.items():
+        ratio = statistics.median(own) / statistics.median(times["ours"])
+        print(f"{name}: {BATCH / statistics.median(own):.2f} pairs a second; our speed-up {ratio:.2f}×")
 
 
 if __name__ == "__main__":

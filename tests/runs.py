@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from commands import ext, undo_process_settings
+from tiny_hub import ENGLISH, GERMAN
 
 from fairseq_ext.pipelines.cluster import Cluster
 
@@ -32,6 +33,16 @@ def perform(flags):
 def toy_settings(toy, folder):
     text = toy.folder
     return f"'folder={folder}' source_lang=en target_lang=de mono={text}/train valid={text}/valid {SMALL}"
+
+
+def prompted_settings(hub, folder):
+    """For a cycle of a tiny language model with one example. It writes their text."""
+    for language, lines in (("en", ENGLISH), ("de", GERMAN)):
+        (folder / f"text.{language}").write_text("\n".join(lines))
+    (folder / "examples").write_text(f"{ENGLISH[0]}\t{GERMAN[0]}\n")
+    short = "--beam 1 --max-len-a 0 --max-len-b 3"
+    flags = f"folder={folder}/run source_lang=en target_lang=de mono={folder}/text valid={folder}/text"
+    return f"{flags} model={hub('llama')[0]} examples={folder}/examples 'evaluate.flags={short}' 'label.flags={short}'"
 
 
 def report_of(folder):

@@ -4,7 +4,6 @@ import argparse
 import json
 import logging
 import math
-import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +12,8 @@ from typing import IO
 
 from tqdm import tqdm
 
-from fairseq_ext.cli.score import add_similarity_model, numbers
+from fairseq_ext.cli.reporting import checked_outputs, report_entry
+from fairseq_ext.cli.score import add_similarity_model, numbers, parser_with_inputs
 from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.corpus import Corpus, read_corpus
 from fairseq_ext.judging.choosing import DEFAULT_COEFFICIENTS, Weighting
@@ -21,7 +21,7 @@ from fairseq_ext.judging.judge import Judge, load_judge
 from fairseq_ext.judging.learning import LEAST_LINES, Learnt
 from fairseq_ext.libraries import require
 from fairseq_ext.pipelines.combination import combine, learn
-from fairseq_ext.text.outputs import atomic_text, refuse_overwriting
+from fairseq_ext.text.outputs import atomic_text
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,8 @@ def main(arguments: Sequence[str]) -> None:
     flags = _parser().parse_args(arguments)
     weighting = _given_weighting(flags)
     _check_validation_flags(flags)
-    _check_outputs(flags)
+    inputs = [flags.src, *flags.hyp, flags.valid_src, flags.valid_ref, *(flags.valid_hyp or ())]
+    checked_outputs(flags.output, flags.report, inputs)
     require("combine", "fastchrf")
     corpus = read_corpus(flags.hyp, flags.src, as_written=True)
     valid = read_corpus(flags.valid_hyp, flags.valid_src, flags.valid_ref) if flags.valid_hyp else None
@@ -55,7 +56,7 @@ def _write(corpus: Corpus, judge: Judge, weighting: Weighting, output: IO[str], 
         taken[system] += 1
         flagged += bool(verdict.flags)
         if report:
-            entry = {"line": number, "risk": round(verdict.risk, 3), "flags": verdict.flags, "repaired": False}
+            entry = report_entry(number, verdict.risk, verdict.flags)
             print(json.dumps({**entry, "system": system + 1, "hyp": corpus.systems[system].name}), file=report)
     shares = ", ".join(f"{taken[place]:,} from {system.name}" for place, system in enumerate(corpus.systems))
     logger.info("took %s; %s of %s lines are doubtful", shares, f"{flagged:,}", f"{lines:,}")
@@ -100,25 +101,9 @@ def _check_validation_flags(flags: argparse.Namespace) -> None:
         raise InputError("give weights, or validation files to learn them from, but not both")
 
 
-def _check_outputs(flags: argparse.Namespace) -> None:
-    output = "/dev/stdout" if flags.output == "-" else flags.output  # `--hyp a >> a` would change an input
-    if flags.report and (flags.report == "-" or os.path.realpath(flags.report) == os.path.realpath(output)):
-        raise InputError("--report needs a file of its own, apart from the output")
-    for path in filter(None, (output, flags.report)):
-        refuse_overwriting(path, [flags.src, *flags.hyp, flags.valid_src, flags.valid_ref, *(flags.valid_hyp or ())])
-
-
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="fairseq-ext combine",
-        description="Choose the best of several systems' translations, line by line. "
-        "Each file is plain text, or the log of fairseq-generate or fairseq-interactive.",
-    )
-    add = parser.add_argument_group("input").add_argument
-    add("--src", metavar="FILE", help="the sources (default: the S- lines of the first --hyp)")
-    add("--hyp", metavar="FILE", action="extend", nargs="+", required=True, help="two systems' outputs, or more")
-    add("-s", "--source-lang", metavar="LANG", default="", help="such as en, eng, en_XX or eng_Latn")
-    add("-t", "--target-lang", metavar="LANG", required=True)
+    summary = "Choose the best of several systems' translations, line by line."
+    parser = parser_with_inputs("combine", summary, "two systems' outputs, or more")
 
     group = parser.add_argument_group("choosing")
     add, (risk, similarity, _) = group.add_argument, DEFAULT_COEFFICIENTS

@@ -35,18 +35,27 @@ def main(arguments: Sequence[str]) -> None:
     print(json.dumps([result.to_json() for result in results]) if flags.json else format_table(results))
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="fairseq-ext score",
-        description="Score translations, and find the doubtful ones. "
-        "Each file is plain text, or the log of fairseq-generate or fairseq-interactive.",
-    )
+def parser_with_inputs(command: str, summary: str, hyp_help: str, ref_help: str = "") -> argparse.ArgumentParser:
+    """With the flags that name a corpus. Without `ref_help`, it has no references."""
+    description = f"{summary} Each file is plain text, or the log of fairseq-generate or fairseq-interactive."
+    parser = argparse.ArgumentParser(prog=f"fairseq-ext {command}", description=description)
     add = parser.add_argument_group("input").add_argument
     add("--src", metavar="FILE", help="the sources (default: the S- lines of the first --hyp)")
-    add("--hyp", metavar="FILE", action="extend", nargs="+", required=True, help="systems; the first is the baseline")
-    add("--ref", metavar="FILE", help="the references (default: the T- lines of the first --hyp, if it has any)")
+    add("--hyp", metavar="FILE", action="extend", nargs="+", required=True, help=hyp_help)
+    if ref_help:
+        add("--ref", metavar="FILE", help=ref_help)
     add("-s", "--source-lang", metavar="LANG", default="", help="such as en, eng, en_XX or eng_Latn")
     add("-t", "--target-lang", metavar="LANG", required=True)
+    return parser
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = parser_with_inputs(
+        "score",
+        "Score translations, and find the doubtful ones.",
+        hyp_help="systems; the first is the baseline",
+        ref_help="the references (default: the T- lines of the first --hyp, if it has any)",
+    )
 
     group = parser.add_argument_group("metrics")
     add = group.add_argument

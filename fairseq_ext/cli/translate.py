@@ -6,13 +6,13 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import fields
 from typing import IO, TYPE_CHECKING
 
 from tqdm import tqdm
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.cli.reporting import checked_outputs, report_entry
 from fairseq_ext.flags import flag_name
 from fairseq_ext.judging.language_id import load_identifier
 from fairseq_ext.text.lines import columns_in, decode_lines, read_raw_lines
@@ -42,13 +42,7 @@ def main(arguments: Sequence[str]) -> None:
     files, flags = parser.parse_known_args(arguments)
     values = [word.partition("=")[2] if word.startswith("--") else word for word in flags]
     named = [path for value in values for path in value.split(os.pathsep)]
-    written = ["/dev/stdout" if files.output == "-" else files.output]  # `-i text >> text` would never end
-    if files.report:
-        if files.report == "-" or os.path.realpath(files.report) == os.path.realpath(written[0]):
-            raise InputError("--report needs a file of its own, apart from the output")
-        written.append(files.report)
-    for path in written:
-        refuse_overwriting(path, ["/dev/stdin" if files.input == "-" else files.input, *named])
+    written = checked_outputs(files.output, files.report, ["/dev/stdin" if files.input == "-" else files.input, *named])
     total = _check(files.input)
     with ExitStack() as stack:
         if files.output == "-":
@@ -60,7 +54,7 @@ def main(arguments: Sequence[str]) -> None:
         from fairseq_ext.translator import Translator
 
         progress = _Progress()
-        translator = stack.enter_context(Translator.from_flags(flags, progress.add_sentences))
+        translator = stack.enter_context(closing(Translator.from_flags(flags, progress.add_sentences)))
         keep_freed_memory()
         for path in written:
             refuse_overwriting(path, translator.files())
@@ -93,8 +87,7 @@ def _write(buffers: "Iterable[list[Translation]]", output: IO[str], report: IO[s
         for number, line in enumerate(buffer, written + 1):
             output.write(f"{line.text}\n")
             if report:
-                entry = {"line": number, "risk": round(line.risk, 3), "flags": line.flags, "repaired": line.repaired}
-                print(json.dumps(entry), file=report)
+                print(json.dumps(report_entry(number, line.risk, line.flags, repaired=line.repaired)), file=report)
         output.flush()
         written += len(buffer)
         bar.update(max(written - bar.n, 0))

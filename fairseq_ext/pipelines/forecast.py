@@ -37,9 +37,11 @@ Lesson = tuple[RunModel, Sequence[RunModel], TrainingPlan]  # a learner, its tea
 
 def log_expected_time(steps: Steps, lessons: Sequence[Lesson], rounds: int) -> None:
     run, settings, training = steps.run, steps.settings, steps.settings.train
+    if run.planning:
+        return
     work = {(tuple(teachers), each) for _, teachers, plan in lessons for each in settings.to_label(plan.directions)}
     sentences = sum(run.per_round(each.source) or run.text_size(each.source).sentences for _, each in work)
-    if run.planning or (sentences < SHORT_SENTENCES and training.updates < SHORT_UPDATES):
+    if sentences < SHORT_SENTENCES and training.updates < SHORT_UPDATES:
         return
     learner, teachers, plan = lessons[0]
     rates = _rates(steps, teachers, settings.to_label(plan.directions)[0], [learner for learner, _, _ in lessons])

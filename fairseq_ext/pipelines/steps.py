@@ -81,9 +81,11 @@ class Steps:
         own, wanted = split_flags(flags), self.settings.bf16
         if names_in(own) & PRECISIONS:
             return own
-        if wanted is None and not for_translate:  # which decides by itself
+        if for_translate:  # which follows the models' saved precision by itself
+            return own if wanted is None else ["--bf16" if wanted else "--fp32", *own]
+        if wanted is None:
             wanted = self.run.cluster.has_bf16_gpus and all(model.kind.is_saved_in_bf16 for model in models)
-        return ["--bf16", *own] if wanted else ["--fp32", *own] if wanted is False and for_translate else own
+        return ["--bf16", *own] if wanted else own
 
     def needs_plain_text(self) -> bool:
         """Whether the labels are chosen or filtered in a way that fairseq-generate and a store cannot."""

@@ -5,8 +5,7 @@ import pytest
 import sacrebleu
 import torch
 from commands import ext, generate, run, weights
-from runs import perform, report_of, stage, toy_settings
-from tiny_hub import ENGLISH, GERMAN
+from runs import perform, prompted_settings, report_of, stage, toy_settings
 from toy import TRAINING
 
 from fairseq_ext import InputError, ModelError, Translator
@@ -88,12 +87,7 @@ def test_a_copy_earns_nothing_in_the_round_trip(tmp_path):
 
 
 def test_a_model_that_cannot_translate_stops_early(hub, tmp_path):
-    for language, lines in (("en", ENGLISH), ("de", GERMAN)):
-        (tmp_path / f"text.{language}").write_text("\n".join(lines))
-    (tmp_path / "examples").write_text(f"{ENGLISH[0]}\t{GERMAN[0]}\n")
-    short = "--beam 1 --max-len-a 0 --max-len-b 3"
-    flags = f"cycle folder={tmp_path}/run source_lang=en target_lang=de mono={tmp_path}/text valid={tmp_path}/text"
-    flags += f" model={hub('llama')[0]} examples={tmp_path}/examples 'evaluate.flags={short}' 'label.flags={short}'"
+    flags = f"cycle {prompted_settings(hub, tmp_path)}"
     with pytest.raises(
         ModelError, match=r"model cannot translate en-de, so it has nothing to teach: its chrF2 is \d\.\d"
     ):

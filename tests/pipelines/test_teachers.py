@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 from commands import ext, run
-from runs import perform, report_of, stage, toy_settings
-from tiny_hub import ENGLISH, GERMAN
+from runs import perform, prompted_settings, report_of, stage, toy_settings
+from tiny_hub import ENGLISH
 from toy import ARCHITECTURES, TASKS, TRAINING, WORDS
 
 from fairseq_ext import InputError, ModelError, Translator
@@ -108,13 +108,7 @@ def test_members_label_together_with_a_teacher_of_another_vocabulary(toy, strang
 
 
 def test_a_translator_teaches_a_language_model_which_gets_the_examples(hub, tmp_path):
-    for language, lines in (("en", ENGLISH), ("de", GERMAN)):
-        (tmp_path / f"text.{language}").write_text("\n".join(lines))
-    (tmp_path / "examples").write_text(f"{ENGLISH[0]}\t{GERMAN[0]}\n")
-    short = "--beam 1 --max-len-a 0 --max-len-b 3"
-    flags = f"cycle folder={tmp_path}/run source_lang=en target_lang=de mono={tmp_path}/text valid={tmp_path}/text"
-    flags += f" model={hub('llama')[0]} teacher={hub('t5')[0]} examples={tmp_path}/examples rounds=1 train.updates=2"
-    flags += f" 'evaluate.flags={short}' 'label.flags={short}'"
+    flags = f"cycle {prompted_settings(hub, tmp_path)} teacher={hub('t5')[0]} rounds=1 train.updates=2"
     with pytest.raises(ModelError, match="teacher cannot translate en-de"):
         perform(flags)
     perform(f"{flags} evaluate.least_chrf=0 label.filter=false")

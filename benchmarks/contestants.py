@@ -26,9 +26,11 @@ class Work:
     subject: Callable[[], Subject]
     contestants: str  # the first is ours, and is compared with the others
     flags: str = ""  # ours alone
-    batch: int = 32
+    batch: int = 32  # 0: our default, and the peers' best
     shared_flags: str = ""  # for stock fairseq too
     precision: str = "float32"  # for CTranslate2
+    beam: int = 5
+    peer_beam: int = 0  # CTranslate2's, if it differs
 
 
 class Outcome(NamedTuple):
@@ -40,17 +42,24 @@ class Outcome(NamedTuple):
 
 def settings_of(contestant: str, work: Work) -> list[dict]:
     """What is worth trying. We choose our own, and fairseq and transformers can only use threads."""
+    if contestant == "llama.cpp":
+        return [{"slots": slots, "threads": CORES} for slots in (4, 16)]
     if contestant != "ctranslate2":
         return [{}]
-    shares = {1, CORES} if work.batch > 1 else {1}
-    return [{"compute_type": work.precision, "inter_threads": n, "intra_threads": CORES // n} for n in shares]
+    shapes = [(CORES, 16), (CORES, 48), (1, 32)] if not work.batch else {(1, work.batch), (CORES, work.batch)}
+    shapes = [(1, 1)] if work.batch == 1 else shapes
+    return [
+        {"compute_type": work.precision, "inter_threads": n, "intra_threads": CORES // n, "batch": batch}
+        for n, batch in shapes
+    ]
 
 
 def perform(contestant: str, work: Work, setting: dict) -> Outcome:
     subject, stock = work.subject(), contestant.startswith("stock")
     flags = [*work.shared_flags.split(), *([] if stock else work.flags.split())]
     flags += [f"--min-len={subject.length}", f"--max-len-b={subject.length}"] if subject.length else []
-    flags += [f"--batch-size={work.batch}"]
+    flags += [f"--beam={work.beam}", *[f"--batch-size={work.batch}"] * bool(work.batch)]
+    flags += [] if stock or "--fast" in flags else ["--no-fast"]
     if contestant.endswith(("generate", "interactive")):
         return _fairseq(contestant.rpartition("-")[2], subject, flags, work.batch, stock=stock)
     flags += [f"--data={subject.folder}"] if subject.task else []
@@ -58,12 +67,20 @@ def perform(contestant: str, work: Work, setting: dict) -> Outcome:
     flags = [flag.replace("FOLDER", str(subject.folder)) for flag in flags]
     if contestant == "translate":
         files = [f"--path={':'.join(subject.paths)}", "-i", subject.folder / "source.txt", "--quiet"]
-        printed, _, *watched = watch([BIN / "fairseq-ext", "translate", *files, "-s", "en", "-t", "de", *flags])
+        languages = ["-s", subject.pair[0], "-t", subject.pair[1]]
+        printed, _, *watched = watch([BIN / "fairseq-ext", "translate", *files, *languages, *flags])
         return Outcome(None, *watched, printed.splitlines())
-    arguments = {**vars(subject), "flags": flags, "batch": work.batch, "alone": work.batch == 1, "setting": setting}
-    arguments.update(model=subject.converted() if contestant == "ctranslate2" else None)
+    arguments = {
+        **vars(subject),
+        "flags": flags,
+        "beam": work.peer_beam or work.beam,
+        "alone": work.batch == 1,
+        "setting": setting,
+    }
+    convert = {"ctranslate2": subject.converted, "llama.cpp": subject.as_gguf}.get(contestant)
+    arguments.update(model=convert and convert())
     printed, _, *watched = watch(
-        [sys.executable, "-m", "benchmarks.programs", contestant, json.dumps(arguments, default=str)]
+        [sys.executable, "-m", "benchmarks.programs", contestant.replace(".", "_"), json.dumps(arguments, default=str)]
     )
     result = json.loads(printed.splitlines()[-1])
     return Outcome(result["seconds"], *watched, result["output"])

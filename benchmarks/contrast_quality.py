@@ -36,7 +36,7 @@ def rows(model: str, sources: Text, references: Text, methods: list[str], folder
     outputs = []
     for method in methods:
         translator = Translator.from_flags(
-            [*common, "--early-stop", *(files.get(word, word) for word in shlex.split(method))]
+            [*common, "--early-stop", "--no-fast", *(files.get(word, word) for word in shlex.split(method))]
         )
         outputs.append(Text(f"`{method}`" if method else "plain", searched(translator, sources.lines)))
     options = ScoreOptions(source_lang=sources.name, target_lang=references.name, resamples=0)

@@ -18,7 +18,7 @@ from real_data import CAPTIONS, NEWS, paths, read
 from spanned_text import lost_spans, with_spans
 
 from benchmarks import FIXTURES
-from fairseq_ext import Translator
+from benchmarks.subjects import exact_translator
 from fairseq_ext.text.documents import split_line
 from fairseq_ext.text.spans import mark_spans
 
@@ -38,7 +38,7 @@ def chrf(output: Sequence[str], references: Sequence[str]) -> str:
 
 def bare(path: str, pair: str = "en-de") -> Callable[[Sequence[str]], list[str]]:
     """The control: the model alone on whole lines, with fairseq's search."""
-    return functools.partial(searched, Translator(path, *pair.split("-"), early_stop=True, max_len_b=200))
+    return functools.partial(searched, exact_translator(path, *pair.split("-"), early_stop=True, max_len_b=200))
 
 
 def timed(work: Callable[[], list[str]]) -> tuple[list[str], float]:
@@ -60,8 +60,8 @@ def paragraphs() -> Rows:
     ]
     for path, name, sentences, numbers, references in works:
         sources = _joined(sentences, numbers)
-        lines = list(Translator(path, "en", "de").report(sources))
-        alone = _joined(Translator(path, "en", "de", no_split=True).translate(sentences), numbers)
+        lines = list(exact_translator(path, "en", "de").report(sources))
+        alone = _joined(exact_translator(path, "en", "de", no_split=True).translate(sentences), numbers)
         scores = [chrf(output, references) for output in (bare(path)(sources), [line.text for line in lines], alone)]
         doubtful = [(line.text, reference) for line, reference in zip(lines, references, strict=True) if line.flags]
         yield NAMES[path], name, *scores, f"{len(doubtful)} of {len(lines)}", chrf(*zip(*doubtful, strict=True))
@@ -77,7 +77,7 @@ def sentences() -> Rows:
     works = [(MEMBER, CAPTIONS, 1000, 9), (MEMBER, NEWS, 500, 5), (T5, CAPTIONS, 1000, 3), (T5, NEWS, 500, 3)]
     for path, corpus, count, rounds in works:
         sources, references = texts(corpus, lines=slice(count))
-        ways = [functools.partial(way, sources) for way in (bare(path), Translator(path, "en", "de").translate)]
+        ways = [functools.partial(way, sources) for way in (bare(path), exact_translator(path, "en", "de").translate)]
         runs = [list(map(timed, ways)) for _ in range(rounds)]
         ratio = median(ours[1] / theirs[1] for theirs, ours in runs)
         name = "captions" if corpus == CAPTIONS else "news"
@@ -107,7 +107,7 @@ def spans() -> Rows:
         ]
         for name, direction, given, references in works:
             sources = [source for source, _, _ in given]
-            lines = list(Translator(path, *direction.split("-")).report(sources))
+            lines = list(exact_translator(path, *direction.split("-")).report(sources))
             # The control splits sentences too, so that only the protection differs.
             parts = [
                 [x.restored() for cell in split_line(each, "en") for x in cell.sentences if x.text] for each in sources
@@ -136,7 +136,7 @@ def stopping() -> Rows:
         sources, references = texts(corpus, pair, lines)
         runs = []
         for rule in ("early_stop", "no_early_stop"):
-            translator = Translator(path, *pair.split("-"), **{rule: True})
+            translator = exact_translator(path, *pair.split("-"), **{rule: True})
             runs.append(timed(functools.partial(translator.translate, sources)))
         name = f"{len(sources):,} {'captions' if corpus == VALID else 'news'}"
         yield NAMES[path], name, *(chrf(output, references) for output, _ in runs), f"{runs[1][1] / runs[0][1]:.2f}×"
@@ -166,7 +166,7 @@ def prompts() -> Rows:
                 for corpus, pair, lines in works:
                     sources, references = texts(corpus, pair, lines)
                     examples = {"prompt_examples": Path(folder, pair), "prompt_shots": shots}
-                    translator = Translator(
+                    translator = exact_translator(
                         path, *pair.split("-"), beam=1, max_len_b=70, bf16=True, **examples, **flags
                     )
                     scores.append(float(chrf(translator.translate(sources), references)))
@@ -178,7 +178,7 @@ def references() -> Rows:
     """How human translations of news fare under SmolLM2's length limits."""
     yield "target", "over 200 tokens and twice the source", "over the fitted limit", "over four times that"
     for language in ("de", "cs", "hi", "ur", "bn", "ml"):
-        translator = Translator(SMOLLM, "en", language)
+        translator = exact_translator(SMOLLM, "en", language)
         pairs = list(zip(*texts(NEWS, f"en-{language}", slice(500)), strict=True))
         sizes = [[len(searcher_of(translator).tokenizer.encode(text)) for text in pair] for pair in pairs]
         ratio = searcher_of(translator).tokenizer.length_ratio
@@ -195,7 +195,7 @@ def long_lines() -> Rows:
         "Chinese sentences": "他来了。",
         "one letter": "ä",
     }
-    sentences = Translator(MEMBER, "en", "de")
+    sentences = exact_translator(MEMBER, "en", "de")
     for name, unit in {**units, "links and tags": "<b>See</b> https://a.org/b {x} "}.items():
         lines = (unit * (size // len(unit.encode())) for size in (100_000, 1_000_000))
         yield name, *(f"{timed(functools.partial(sentences._split, line))[1]:.2f}" for line in lines)

@@ -11,14 +11,13 @@ from benchmarks.speed import CPU
 from fairseq_ext import Translator
 from fairseq_ext.backends.fused.half import HalfLinear
 from fairseq_ext.backends.fused.linear import Linear
-from fairseq_ext.backends.fused.quantised import QuantisedLinear
 
-WORKS = "(small|small, three members|base|base, batch 1|base, int8|t5-small)$"
+WORKS = "(small|small, three members|base|base, batch 1|t5-small)$"
 SENTENCES = 256  # of the small models; an eighth of that for the others
 
 
-def best_rate(kind: type[Linear]) -> float:
-    product, x, times = kind(torch.randn(1024, 2048)), torch.randn(160, 2048), []
+def best_rate() -> float:
+    product, x, times = Linear(torch.randn(1024, 2048)), torch.randn(160, 2048), []
     for _ in range(50):
         start = time.perf_counter()
         product(x)
@@ -49,15 +48,15 @@ def main() -> None:
     torch.set_num_threads(1)
     print("| work | GFLOP a sentence | GFLOP/s | the limit | share |\n|---|---|---|---|---|")
     for work in (work for work in CPU if re.match(WORKS, work.name)):
-        subject, int8 = work.subject(), "--int8" in work.flags
+        subject = work.subject()
         own = {"data": subject.task and subject.folder, "min_len": subject.length, "max_len_b": subject.length}
         translator = Translator(
-            subject.paths, *subject.pair, batch_size=work.batch, int8=int8, sentencepiece_model=subject.pieces, **own
+            subject.paths, *subject.pair, batch_size=work.batch, no_fast=True, sentencepiece_model=subject.pieces, **own
         )
         lines = subject.lines()[: 4 if work.batch == 1 else SENTENCES if subject.pieces else SENTENCES // 8]
         count, start = operations(translator, lines), time.perf_counter()
         translator.translate(lines)
-        rate, limit = count / (time.perf_counter() - start), best_rate(QuantisedLinear if int8 else Linear)
+        rate, limit = count / (time.perf_counter() - start), best_rate()
         cells = f"{count / len(lines) / 1e9:.2f} | {rate / 1e9:.0f} | {limit / 1e9:.0f} | {rate / limit:.0%}"
         print(f"| {work.name} | {cells} |", flush=True)
 

@@ -14,6 +14,7 @@ import sacrebleu
 from real_data import CAPTIONS, NEWS, paths, read
 
 from benchmarks import FIXTURES
+from benchmarks.subjects import exact_translator
 from fairseq_ext import Translator
 from fairseq_ext.backends.process import keep_freed_memory
 
@@ -51,7 +52,7 @@ def repairs(only: str) -> Rows:
     for name, (path, corpus, pair, lines) in REPAIRS.items():
         if only in name:
             texts = [read(FIXTURES, corpus, code, lines) for code in pair.split("-")]
-            translator = Translator(path, *pair.split("-"), cpu_workers=1)
+            translator = exact_translator(path, *pair.split("-"), cpu_workers=1)
             translator.translate(read(FIXTURES, "multi30k/train", pair[:2], slice(64)))  # to warm up
             runs = plain, repaired = [
                 Run(translator.with_method(contrast_when=x), *texts) for x in ("always", "flagged")
@@ -72,7 +73,7 @@ def mixtures(only: str) -> Rows:
     for name, (models, corpus, lines) in MIXTURES.items():
         if only in name:
             texts = [read(FIXTURES, corpus, code, lines) for code in ("en", "de")]
-            translator, places = Translator(models, "en", "de", cpu_workers=1), range(len(models))
+            translator, places = exact_translator(models, "en", "de", cpu_workers=1), range(len(models))
             subsets = [*([place] for place in places if place > 2 or name == "captions"), *translator.groups(), places]
             methods = [
                 {"ensemble_weights": [int(x in own) for x in places]} for own in dict.fromkeys(map(tuple, subsets))

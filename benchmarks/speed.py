@@ -29,9 +29,7 @@ CPU = [
     Work("small, three members", partial(small, 3), STOCK),
     Work("base", partial(base, 1, 320), ALL),
     Work("base, batch 1", partial(base, 1, 16), "interactive stock-interactive ctranslate2", batch=1),
-    Work("base, int8", partial(base, 1, 512), "generate ctranslate2", "--int8", precision="int8"),
     Work("t5-small", partial(t5, 96), "python ctranslate2 transformers", batch=16),
-    Work("t5-small, int8", partial(t5, 96), "python ctranslate2", "--int8", batch=16, precision="int8"),
     Work("t5-small, source and language contrast", partial(t5, 24), "python transformers", BOTH, batch=16),
     Work(
         "SmolLM2, greedy, four examples",
@@ -39,7 +37,6 @@ CPU = [
         "python transformers",
         "--beam 1 --max-len-b 50 --prompt-examples FOLDER/examples.tsv",
     ),
-    Work("small, int8", small, "generate ctranslate2", "--int8", precision="int8"),
     Work("small, bf16", small, "generate", "--bf16"),
     Work("small, ten members", partial(small, 10, 200), STOCK),
     Work("small, batch 256", small, ALL, batch=256),
@@ -75,7 +72,7 @@ def measure(work: Work, rounds: int) -> dict[str, list[Outcome]]:
     first = {}
     for name in work.contestants.split():
         tried = [(perform(name, work, setting), setting) for setting in settings_of(name, work)]
-        first[name] = min(tried, key=lambda each: each[0].decoding or 0)
+        first[name] = min(tried, key=lambda each: each[0].whole)
     outcomes = {name: [outcome] for name, (outcome, _) in first.items()}
     for _ in range(rounds - 1):
         for name, (_, setting) in first.items():
@@ -89,9 +86,10 @@ def rows(work: Work, outcomes: dict[str, list[Outcome]]) -> list[list[str]]:
     for name, own in outcomes.items():
         ratios = [
             f"{median(getattr(a, part) / getattr(b, part) for a, b in zip(own, ours, strict=True)):.2f}×"
-            * (own is not ours)
-            for part in (("decoding", "whole") if own[0].decoding else ())
-        ] or ["", ""]
+            if own is not ours and getattr(own[0], part) and getattr(ours[0], part)
+            else ""
+            for part in ("decoding", "whole")
+        ]
         rate = f"{lines / median(each.decoding for each in own):.3g}" if own[0].decoding else ""
         whole, peak = f"{median(each.whole for each in own):.1f}", f"{median(each.peak for each in own) / 2**20:,.0f}"
         chrf = f"{sacrebleu.corpus_chrf(own[0].output, [references]).score:.2f}" if references else ""

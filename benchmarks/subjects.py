@@ -1,6 +1,7 @@
 """The models and texts that the speed benchmark runs on. What is built is kept in outputs/benchmarks."""
 
 import functools
+import json
 import random
 import shutil
 from dataclasses import dataclass
@@ -8,16 +9,22 @@ from pathlib import Path
 
 import sentencepiece
 import torch
-from commands import run
+from commands import framed, run, searcher_of
 from real_data import CAPTIONS, NEWS, TASK, read
 
 from benchmarks import FIXTURES, ROOT
+from benchmarks.programs import PROMPTS
+from fairseq_ext import Translator
+from fairseq_ext.backends.prefix import common_start
 from fairseq_ext.compat.remedies import checkpoint_classes
 from fairseq_ext.loading.checkpoints import read_checkpoint
-from fairseq_ext.text.outputs import atomic_folder
+from fairseq_ext.loading.hub.origin import Origin
+from fairseq_ext.text.outputs import atomic_file, atomic_folder
 
 KEPT = ROOT / "outputs" / "benchmarks"
 BASE = "--arch transformer --encoder-normalize-before --decoder-normalize-before --share-all-embeddings"
+
+exact_translator = functools.partial(Translator, no_fast=True)  # for figures of quality that rounding should not blur
 
 
 @dataclass(frozen=True)
@@ -49,12 +56,24 @@ class Subject:
                 converter.convert(str(draft), force=True)
         return folder
 
+    def as_gguf(self) -> Path:
+        """The first model, for llama.cpp."""
+        from benchmarks.gguf_file import write_gguf
+
+        file = KEPT / f"{Path(self.paths[0]).name}.q8_0.gguf"
+        if not file.exists():
+            with atomic_file(file) as draft:
+                write_gguf(self.paths[0], draft)
+        return file
+
 
 @functools.cache
 def small(members: int = 1, lines: int = 1000, *, news: bool = False) -> Subject:
     """Real 3+3-layer models of width 192 with 8,000 words. Beyond three, they repeat, and so does the text."""
     corpus, models = NEWS if news else CAPTIONS, FIXTURES / "models"
-    texts = [(read(FIXTURES, corpus, language) * (lines // 1000 + 1))[:lines] for language in ("en", "de")]
+    corpora = [corpus] if lines <= 1000 else [corpus, "multi30k/val"]  # so that no buffer has a line twice
+    texts = [[line for each in corpora for line in read(FIXTURES, each, language)] for language in ("en", "de")]
+    texts = [(text * (lines // 1000 + 1))[:lines] for text in texts]
     pieces = sentencepiece.SentencePieceProcessor(model_file=str(models / "spm.model"))
     split = [[" ".join(line) for line in pieces.encode(text, out_type=str)] for text in texts]
     folder = _data(f"{Path(corpus).name}-{lines}", texts, split, models / "dict.txt")
@@ -83,6 +102,24 @@ def hub(name: str, corpus: str, pair: tuple[str, str], lines: int) -> Subject:
     examples = zip(*(read(FIXTURES, "multi30k/train", code, slice(4)) for code in ("fr", "en")), strict=True)
     _write(folder, ["examples.tsv"], [list(map("\t".join, examples))])
     return Subject(folder, [name], pair)
+
+
+@functools.cache
+def prompted(name: str, lines: int) -> Subject:
+    """French captions, with four examples."""
+    subject = hub(name, CAPTIONS, ("fr", "en"), lines)
+    translator = Translator(name, "fr", "en", prompt_examples=subject.folder / "examples.tsv")
+    prompts = [(*each.source, *each.start) for each in (framed(translator, line) for line in subject.lines())]
+    end = searcher_of(translator).decoder.layout.closing(searcher_of(translator).direction)[-1]
+    shared, special = common_start(prompts), searcher_of(translator).tokenizer.special
+    found = {
+        "shared": shared,
+        "rests": [prompt[len(shared) :] for prompt in prompts],
+        "ends": [end, *special.other_ends],
+    }
+    found["tokenizer"] = str(Origin.pin(name).files() / "tokenizer.json")
+    (subject.folder / PROMPTS).write_text(json.dumps(found))
+    return subject
 
 
 def _data(name: str, texts: list[list[str]], split: list[list[str]], words: Path) -> Path:

@@ -23,6 +23,7 @@ from fairseq_ext.judging.judge import Judge
 from fairseq_ext.judging.language_id import load_identifier
 from fairseq_ext.judging.similarity import load_encoder
 from fairseq_ext.libraries import require
+from fairseq_ext.loading.options import visible_gpus
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.translation.combining import Combiner
 from fairseq_ext.translation.documents import DocumentTranslator, Line
@@ -58,19 +59,26 @@ class Translator:
         self._load(TranslatorOptions.of(path, source_lang, target_lang, keywords))
 
     @classmethod
-    def from_flags(cls, flags: Sequence[str], on_progress: Callable[[int], object] = lambda _: None) -> "Translator":
+    def from_flags(
+        cls, flags: Sequence[str], on_progress: Callable[[int], object] = lambda _: None, *, every_gpu: bool = False
+    ) -> "Translator":
         """`on_progress` hears how many more sentences have been decoded."""
-        translator = cls.__new__(cls)
-        translator._load(TranslatorOptions.from_flags(flags), on_progress)
+        translator, options = cls.__new__(cls), TranslatorOptions.from_flags(flags)
+        translator._load(options, on_progress, visible_gpus()[1:] if every_gpu and not options.device.cpu else ())
         return translator
 
     @collecting_seldom()
-    def _load(self, options: TranslatorOptions, on_progress: Callable[[int], object] = lambda _: None) -> None:
+    def _load(
+        self,
+        options: TranslatorOptions,
+        on_progress: Callable[[int], object] = lambda _: None,
+        other_gpus: Sequence[str] = (),
+    ) -> None:
         load_identifier()
         self.options, self.method = options, options.method
         groups, similarity_model = checked_groups(options), self.method.similarity_model
         self._encoder = load_encoder(similarity_model) if similarity_model else None
-        self._ensembles = [Ensemble(group, options, on_progress) for group in groups]
+        self._ensembles = [Ensemble(group, options, on_progress, other_gpus) for group in groups]
         self._documents: dict[Direction, DocumentTranslator] = {}
         self._searchers: list[Searcher] = []
         # A bilingual checkpoint may call its sides src and tgt.
@@ -79,7 +87,7 @@ class Translator:
         searcher, first = self._searchers[0], self._ensembles[0]
         self._recorder = StreamRecorder(first.recorder(searcher)) if self.method.save_soft_targets else None
         self._tally = Tally()
-        workers = first.workers(first.direction).count
+        workers = first.workers(first.direction).count + len(first.other_gpus.devices)
         default_buffer = max(searcher.batch_size, 32) * BATCHES_PER_BUFFER * workers
         self.buffer_size: int = max(options.text.buffer_size, 0) or default_buffer
 

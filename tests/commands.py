@@ -99,7 +99,7 @@ class Core:
     """A decoder straight from the core, with no command, task or text pipeline. Its defaults are fairseq's."""
 
     def __init__(self, flags):
-        options, loader, amateur = open_models(flags)
+        options, loader, amateur = open_models(flags if "--fast" in flags else f"{flags} --no-fast")
         self.direction, self.batch_size = loader.spell(options.languages), options.text.batch_size
         models = load_models(loader, amateur, self.direction, options.search, options.device.device)
         method = replace(options.method, fit_max_len="--fit-max-len" in flags)

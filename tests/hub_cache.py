@@ -10,6 +10,7 @@ COMMIT = "1" * 40
 
 def go_offline(monkeypatch, cache):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(cache / "assets"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
 
 

@@ -6,6 +6,8 @@ from torch.utils._pytree import tree_leaves
 
 from fairseq_ext.backends import cuda_graph
 from fairseq_ext.backends.fused import backend, fixed, linear
+from fairseq_ext.decoding.decoder import Decoder
+from fairseq_ext.loading.options import DeviceOptions
 
 READ_ON_THE_HOST = ("_local_scalar_dense", "item", "is_nonzero", "nonzero", "masked_select", "_unique2", "equal")
 
@@ -55,6 +57,8 @@ def imitate_an_accelerator(monkeypatch):
     capturer = Capturer()
     monkeypatch.setattr(linear, "can_pack", lambda dtype: False)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # which rules out all that only a CPU may do
+    monkeypatch.setattr(DeviceOptions, "suits_int8", False)
+    monkeypatch.setattr(Decoder, "may_prune", False)
     monkeypatch.setattr(backend, "needs_static_shapes", lambda device: True)
     monkeypatch.setattr(fixed, "FEWEST_SLOTS", 32)
     monkeypatch.setattr(cuda_graph, "Capturer", lambda: capturer)

@@ -17,8 +17,8 @@ CHAT = (
 )
 SEQ2SEQ = ["m2m100", "small100", "nllb", "mbart50", "mbart", "marian", "marian-multi", "t5", "t5-gated", "pegasus"]
 SEQ2SEQ += ["madlad", "fsmt"]
-CAUSAL = ["llama", "qwen2", "qwen3", "gemma", "gemma3", "gpt2", "mamba"]
-GENERAL = {"pegasus", "gemma", "gemma3", "gpt2", "mamba"}
+CAUSAL = ["llama", "qwen2", "qwen3", "mistral", "gemma", "gemma3", "gpt2", "mamba"]
+GENERAL = {"pegasus", "gpt2", "mamba"}
 BART_SIZE = {
     f"{side}_{name}": value
     for side in ("encoder", "decoder")
@@ -26,6 +26,9 @@ BART_SIZE = {
 } | {"d_model": 16, "max_position_embeddings": 128, "scale_embedding": True, "pad_token_id": 1, "eos_token_id": 2}
 LLAMA_SIZE = {"hidden_size": 32, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 4}
 LLAMA_SIZE |= {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 1024}
+# Caps and windows that are small enough to matter.
+GEMMA_2 = {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 4.0, "query_pre_attn_scalar": 4}
+GEMMA_3 = {"sliding_window": 24, "layer_types": ["sliding_attention", "full_attention"]}
 
 
 def pieces(file, text=TEXT):
@@ -112,8 +115,9 @@ def causal(family, text):
         ),
         "qwen2": lambda: hf.Qwen2Config(**size, **LLAMA_SIZE),
         "qwen3": lambda: hf.Qwen3Config(**size, **LLAMA_SIZE),
-        "gemma": lambda: hf.Gemma2Config(**size, **LLAMA_SIZE),
-        "gemma3": lambda: hf.Gemma3TextConfig(**size, **LLAMA_SIZE, sliding_window=24),
+        "mistral": lambda: hf.MistralConfig(**size, **LLAMA_SIZE, sliding_window=150),
+        "gemma": lambda: hf.Gemma2Config(**size, **LLAMA_SIZE, **GEMMA_2),
+        "gemma3": lambda: hf.Gemma3TextConfig(**size, **LLAMA_SIZE, **GEMMA_3),
         "gpt2": lambda: hf.GPT2Config(**size, n_embd=16, n_layer=2, n_head=2, n_positions=512),
         "mamba": lambda: hf.MambaConfig(**size, hidden_size=16, state_size=4, num_hidden_layers=2),
     }[family]()

@@ -71,6 +71,8 @@ def flat_parents(parents: Tensor, previous_width: int) -> Tensor:
 
 def flat_rows(rows: Tensor, width: int) -> Tensor:
     """All `width` entries of each of these rows, in a batch that has them one after another."""
+    if width == 1:
+        return rows
     return (rows[:, None] * width + torch.arange(width, device=rows.device)).flatten()
 
 

@@ -1,6 +1,8 @@
 """Finds the subcommand, and turns what goes wrong in it into one message and an exit status."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import importlib.util
 import logging
@@ -45,6 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     _log_to_stderr()
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that partial files are removed
+    atexit.register(gc.freeze)  # or Python goes through all of torch's objects once more
     try:
         run_command(chosen.command, chosen.flags)
         sys.stdout.flush()

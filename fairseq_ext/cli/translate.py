@@ -54,7 +54,7 @@ def main(arguments: Sequence[str]) -> None:
         from fairseq_ext.translator import Translator
 
         progress = _Progress()
-        translator = stack.enter_context(closing(Translator.from_flags(flags, progress.add_sentences)))
+        translator = stack.enter_context(closing(Translator.from_flags(flags, progress.add_sentences, every_gpu=True)))
         keep_freed_memory()
         for path in written:
             refuse_overwriting(path, translator.files())

@@ -28,6 +28,7 @@ class Batch(NamedTuple):
     banned: Sequence[Tokens] | None = None  # tokens that the translation may not have
     constraints: Tensor | None = None  # as fairseq packs them
     ids: Sequence[int] | None = None  # the sentences' numbers in their input
+    only_best: bool = False  # the other hypotheses are not needed, whatever the decoder's `nbest` is
     top_k: int = 0  # give the best hypothesis its distributions, over this many tokens
     method: MethodOptions | None = None  # in place of the decoder's own
     options: SearchOptions | None = None  # likewise

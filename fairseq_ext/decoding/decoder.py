@@ -17,6 +17,7 @@ from fairseq_ext.decoding.forced import score_targets
 from fairseq_ext.decoding.graphs import Graphs
 from fairseq_ext.decoding.model import ModelSet
 from fairseq_ext.decoding.options import MethodOptions, SearchOptions
+from fairseq_ext.decoding.pruned_search import PrunedSearch
 from fairseq_ext.decoding.rule import Rule
 from fairseq_ext.decoding.screening import Screening, TextReader, text_judge
 from fairseq_ext.decoding.search import Limits, Search
@@ -95,6 +96,13 @@ class Decoder:
         self.layout, self.tokenizer, self.device = members[0].layout, members[0].tokenizer, members[0].backend.device
         self.reader = TextReader(members[0])
         self._inputs: dict[Direction, list[Inputs]] = {}
+
+    @property
+    def may_prune(self) -> bool:
+        """Whether a beam search of which only the best is needed drops hypotheses."""
+        repairs = self.method.contrast_when == "flagged"  # which look through the whole beam
+        has_beam = self.options.beam > 1 and not (self.options.sampling or self.strategy)
+        return self.method.fast and has_beam and self.device.type == "cpu" and not repairs
 
     def prepare(self, direction: Direction) -> None:
         """Raises unless every model can be asked for this direction. Call it before workers are forked."""
@@ -180,7 +188,9 @@ class Decoder:
         limits = [self._limits(source, prefix, direction, stretch) for source, prefix in pairs]
         for row, banned in enumerate(batch.banned or ()):
             limits[row] = limits[row]._replace(banned=banned)
-        results = Search(views, rule, strategy, self.options, limits, self.tokenizer.special, end, self.graphs).run()
+        only_best = batch.only_best or self.nbest == 1
+        kind = PrunedSearch if only_best and self.may_prune else Search
+        results = kind(views, rule, strategy, self.options, limits, self.tokenizer.special, end, self.graphs).run()
         return [
             [each._replace(cut=True) if len(each.tokens) > own.longest else each for each in found]
             for found, own in zip(results, limits, strict=True)

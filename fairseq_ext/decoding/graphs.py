@@ -160,6 +160,8 @@ class Graphs:
     def _graph(self, views: Views, rule: Rule, masks: Masks, size: tuple[int, int]) -> _Graph | None:
         """The least recently used one makes room."""
         lenders, groups = _lenders(views), views.groups
+        if any(lender.cache.outgrows_window(STEPS) for lender in lenders):  # a graph's attention sees every token
+            return None
         shapes = [Shape.of(x, size[0] * group.views, size[1], STEPS) for x, group in zip(lenders, groups, strict=True)]
         models = tuple(
             tuple((id(rows.model.backend), rows.model.weight, rows.model.weakening) for rows in part)

@@ -53,6 +53,8 @@ class MethodOptions(ContrastFlags, EnsembleFlags):
     soft_targets_k: int = flag(20, "how many tokens each stored distribution has, or a live teacher's")
     fit_max_len: bool = flag(False, "suit the length limit to the target's script, and give cut output more room")
     any_direction: bool = flag(False, "translate even in a direction that the model is not known to have learnt")
+    fast: bool = flag(False, "on a CPU, multiply in 8 bits and drop hopeless hypotheses; the default of translate")
+    no_fast: bool = flag(False, "compute exactly; the default of fairseq's commands")
     int8: bool = flag(False, "multiply in 8 bits, on a CPU")
     cuda_graphs: bool = flag(False, "replay steps as CUDA graphs even for a large model, or else refuse")
     no_cuda_graphs: bool = flag(False, "launch each kernel by itself on a GPU")
@@ -65,6 +67,8 @@ class MethodOptions(ContrastFlags, EnsembleFlags):
             raise InputError(f"--contrast-when must be always or flagged, not {self.contrast_when!r}")
         if self.detached_below is not None and not self.detached_below <= 0:
             raise InputError(f"--detached-below must be 0 or less, not {self.detached_below}")
+        if self.fast and self.no_fast:
+            raise InputError("give only one of --fast and --no-fast")
         for term in TERMS:
             term.check(self)
         check_range("--plausibility", self.plausibility, most=1)

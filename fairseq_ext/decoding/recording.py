@@ -20,6 +20,8 @@ from fairseq_ext.text.vocabularies import fingerprint
 NOT_IN_THE_RESULT = (
     "save_soft_targets",
     "soft_targets_k",
+    "fast",  # its translations are as good, so either may finish a store that the other began
+    "no_fast",
     "cpu_workers",
     "cuda_graphs",
     "no_cuda_graphs",

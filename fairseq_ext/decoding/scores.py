@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairseq_ext.backends import kernels
+
 BLOCK = 64
 
 
@@ -100,11 +102,15 @@ class Scores:
     def top(self, totals: Tensor, count: int) -> Candidates:
         """Each sentence's `count` best continuations, best first, of hypotheses that score `totals` (B, W)."""
         sentences, width, vocab_size = self._values.shape
+        if self._values.is_cpu:
+            return self.top_of_rows(
+                totals.numpy().ravel(), np.arange(sentences + 1) * width, min(count, width * vocab_size)
+            )
         device, size = totals.device, min(BLOCK, vocab_size)
         # The best tokens lie in the blocks with the best maxima, so only those blocks are searched.
         maxima = self._block_maxima() + totals.unsqueeze(2)
         blocks = maxima.size(2)
-        winners = _places_of_largest(maxima.view(sentences, -1), min(count, width * blocks))
+        winners = maxima.view(sentences, -1).topk(min(count, width * blocks), sorted=False).indices
         parents, firsts = winners // blocks, winners % blocks * BLOCK
         starts = firsts.clamp(max=vocab_size - size)  # a short last block reaches back into the one before
         rows = torch.arange(sentences, device=device).unsqueeze(1)
@@ -116,6 +122,14 @@ class Scores:
         best, chosen = values.view(sentences, -1).topk(min(count, winners.size(1) * size))
         block = chosen // size
         return Candidates(best, starts.gather(1, block) + chosen % size, parents.gather(1, block))
+
+    def top_of_rows(self, totals: np.ndarray, firsts: np.ndarray, count: int) -> Candidates:
+        """As `top` on a CPU, where sentence s has the hypotheses from number `firsts[s]` to the next one's first."""
+        values = self._values.numpy().reshape(len(totals), -1)
+        offsets = totals if self._shift is None else totals - self._shift.numpy().ravel()
+        found = [np.empty((len(firsts) - 1, count), kind) for kind in (np.float32, np.int64, np.int64)]
+        kernels.selection.top.over(values.size)(values, offsets, firsts, self._logarithmic, *found)
+        return Candidates(*map(torch.from_numpy, found))
 
     def _block_maxima(self) -> Tensor:
         if self._maxima is None:
@@ -132,13 +146,6 @@ class Scores:
 
     def _log(self, values: Tensor) -> Tensor:
         return values if self._logarithmic else log_or_impossible(values)
-
-
-def _places_of_largest(values: Tensor, count: int) -> Tensor:
-    """In each row, in any order."""
-    if values.is_cpu:  # NumPy's selection is vectorised
-        return torch.from_numpy(np.argpartition(values.numpy(), -count)[:, -count:])
-    return values.topk(count, sorted=False).indices
 
 
 def log_or_impossible(values: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from fairseq_ext.decoding.graphs import STEPS, Graphs
 from fairseq_ext.decoding.masks import Masks
 from fairseq_ext.decoding.options import SearchOptions
 from fairseq_ext.decoding.rule import LEAST_LOGARITHM, Logits, Rule, WeightedLogits
-from fairseq_ext.decoding.scores import Scores
+from fairseq_ext.decoding.scores import Candidates, Scores
 from fairseq_ext.decoding.strategies import BeamStrategy, Step
 from fairseq_ext.decoding.views import Views
 from fairseq_ext.text.layouts import Tokens
@@ -45,6 +45,16 @@ class Search:
 
     def run(self) -> list[list[Hypothesis]]:
         """Each sentence's hypotheses, best first. There is always at least one."""
+        self._begin()
+        newest = self._choose()
+        while (parents := self._keep_unfinished(newest)) is not None:
+            replayed = self._replay(parents)
+            if replayed is None and self.number > len(self.views.lead):  # the models have read the tags already
+                self.views.step(self.beams.tokens[:, :, -1], parents)
+            newest = self._choose() if replayed is None else replayed
+        return self.beams.results()
+
+    def _begin(self) -> None:
         pad, unk, other_ends, *_ = self.special
         self.masks = Masks(pad, unk, self.options.unkpen, (self.end, *other_ends))
         self.ends = torch.tensor(self.masks.ends, device=self.views.device)
@@ -58,25 +68,25 @@ class Search:
         has_bans = self.options.no_repeat_ngram_size or any(limits.banned for limits in self.limits)
         self.is_plain = type(self.strategy) is BeamStrategy and not has_bans  # it needs only the rule and the masks
         self.number = self.graphs_from = 0  # the next step, and the first that a graph may take
-        newest = self._choose()
-        while (parents := self._keep_unfinished(newest)) is not None:
-            replayed = self._replay(parents)
-            if replayed is None and self.number > len(self.views.lead):  # the models have read the tags already
-                self.views.step(self.beams.tokens[:, :, -1], parents)
-            newest = self._choose() if replayed is None else replayed
-        return self.beams.results()
+        self.scored: Any = self.beams  # the hypotheses that a step scores, a row of them for each of `limits`
 
     def _choose(self) -> np.ndarray:
         """One step. Returns the parents of the hypotheses that go on."""
         step = self._score(self.number)
         # Plain beam search has no side effects, so its candidates can tell whether anything is stuck.
-        candidates = self.strategy.select(step, self.beams).on_host() if self.is_plain else None
+        candidates = self._select(step) if self.is_plain else None
         if candidates is None or not np.isfinite(candidates.totals.numpy()[:, 0]).all():
             self._unstick(step)
-            candidates = self.strategy.select(step, self.beams).on_host()
+            candidates = self._select(step)
         if self.graphs:
             self.graphs.check_trial(candidates)
-        chosen, parents = self.beams.advance(candidates, step.width)
+        return self._advance(candidates, step.width)
+
+    def _select(self, step: Step) -> Candidates:
+        return self.strategy.select(step, self.beams).on_host()
+
+    def _advance(self, candidates: Candidates, width: int) -> np.ndarray:
+        chosen, parents = self.beams.advance(candidates, width)
         self.strategy.went_on_with(chosen)
         self.number += 1
         return parents
@@ -123,7 +133,7 @@ class Search:
             scores = self._mask(self._prepare(self.rule.score(logits, keep_logits=needs_plain)), number)
         if some_forced:
             tokens = torch.tensor([-1 if token is None else token for token in forced], device=self.views.device)
-            self._force(scores, tokens[:, None].expand(-1, self.beams.width), plain())
+            self._force(scores, tokens[:, None].expand(-1, self.scored.width), plain())
         # One hypothesis is enough until there is a choice.
         return Step(number, self.beams.width if all_forced else self.options.beam, scores, plain, forced)
 
@@ -147,7 +157,7 @@ class Search:
         return limits.forced[number] if number < len(limits.forced) else None
 
     def _prepare(self, scores: Scores) -> Scores:
-        scores.widen(self.beams.width)
+        scores.widen(self.scored.width)
         self.masks.penalise(scores)
         return scores
 
@@ -160,7 +170,9 @@ class Search:
             rows, tokens = torch.tensor(banned, device=self.views.device).unbind(1)
             scores.ban(rows, slice(None), tokens)
         if 0 < self.options.no_repeat_ngram_size <= number:
-            scores.ban(*repeating_tokens(scores.beside(self.beams.tokens[:, :, 1:]), self.options.no_repeat_ngram_size))
+            scores.ban(
+                *repeating_tokens(scores.beside(self.scored.tokens[:, :, 1:]), self.options.no_repeat_ngram_size)
+            )
         return scores
 
     def _marked(self, sentences: list[bool]) -> Tensor | None:
@@ -181,12 +193,16 @@ class Search:
         """A (B, W) mask of the hypotheses that need other scores to go on, if there are any."""
         best = scores.best_of_each().cpu().numpy()
         if not self.strategy.beams_are_independent:
-            best = (best + self.beams.totals).max(1, keepdims=True)
+            best = self._best_reachable(best)
         if best.min() > -math.inf:
             return None
         if np.isnan(best).any():
             raise self.views.nan_error()
-        return scores.beside(best == -math.inf).expand(-1, self.beams.width)
+        return scores.beside(best == -math.inf).expand(-1, self.scored.width)
+
+    def _best_reachable(self, best: np.ndarray) -> np.ndarray:
+        """The best total that each row's sentence can go on with, given each hypothesis's best score."""
+        return (best + self.beams.totals).max(1, keepdims=True)
 
 
 def repeating_tokens(tokens: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -86,7 +86,7 @@ def logits_of_views(session: Session, views: int, tokens: Tensor, parents: Tenso
     found = (
         session.step_all(tokens, parents) if isinstance(session, StackedSession) else [session.step(tokens, parents)]
     )
-    return [logits.unflatten(0, (-1, views)) for logits in found]
+    return [logits.view(-1, views, *logits.shape[1:]) for logits in found]
 
 
 class Views:
@@ -141,9 +141,9 @@ class Views:
     def step(self, tokens: np.ndarray, parents: np.ndarray) -> None:
         """Extend hypotheses `parents` by `tokens`, both (B, W)."""
         if self.width == 1:
-            parents = np.zeros_like(parents)  # whatever the search calls it, there is only one
+            parents = parents * 0  # whatever the search calls it, there is only one
         self.width = tokens.shape[1]
-        tensors = torch.from_numpy(np.stack([tokens, parents])).to(self.device).unbind()
+        tensors = torch.from_numpy(np.array([tokens, parents])).to(self.device).unbind()
         for group in self.groups:
             group.step(*tensors)
 

@@ -42,6 +42,10 @@ class Workers:
         self._pool: processes.Pool | None = None
         self._process, self._run = os.getpid(), _WithinMemory(decoder)
 
+    @property
+    def are_running(self) -> bool:
+        return self._pool is not None
+
     def run(self, batches: Sequence[Batch]) -> list[Results]:
         if self._process != os.getpid():
             self._move_to_forked_process()

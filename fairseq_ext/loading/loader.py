@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from fairseq_ext.backends.base import Backend
 from fairseq_ext.backends.fused.packing import Packer
 from fairseq_ext.decoding.contrast import contrastive_inputs
@@ -77,26 +79,27 @@ class Loader(ABC):
         if method.contrast_when == "flagged":
             require("--contrast-when flagged", "langcodes", "py3langid", "wordfreq", "unicode_rbnf")
 
+    def load(self, path: str, direction: Direction, like: Tensor, search: SearchOptions | None = None) -> Model:
+        """On the device and in the precision of `like`."""
+        return self.adopt(self.read(path, search).to(like), path, direction)
+
     def adopt(self, module: Any, path: str, direction: Direction | None) -> Model:
         """A module that is on its device, as a model."""
         module.eval()
-        return Model(
-            path,
-            self.backend(module, path),
-            self.layout(path, direction),
-            self.tokenizer(direction),
-            self.fingerprint(path),
-            sum(parameter.numel() for parameter in module.parameters()),
-        )
+        return self._model(path, direction, self.backend(module, path), sum(x.numel() for x in module.parameters()))
 
     def turned(self, model: Model, direction: Direction) -> Model:
         """The same weights, for another direction. A prompt's examples and a word tokenizer depend on it."""
         return replace(model, layout=self.layout(model.name, direction), tokenizer=self.tokenizer(direction))
 
-    def _packer(self, *, shared_weights: bool = False) -> Packer:
+    def _model(self, path: str, direction: Direction | None, backend: Backend, parameters: int) -> Model:
+        layout, tokenizer = self.layout(path, direction), self.tokenizer(direction)
+        return Model(path, backend, layout, tokenizer, self.fingerprint(path), parameters)
+
+    def _packer(self, *, keeps_weights: bool = False) -> Packer:
         options = self.options
-        consume = options.owns_weights and not shared_weights
-        return Packer(int8=options.int8, consume=consume, rows=options.most_hypotheses)
+        consume = options.owns_weights and not keeps_weights
+        return Packer(int8=options.fuses_in_int8, consume=consume, rows=options.most_hypotheses)
 
     def _note_backend(self, name: str, obstacle: str | None) -> None:
         if obstacle and self.options.int8:

@@ -78,8 +78,8 @@ def load_models(
 ) -> ModelSet:
     like = torch.empty(0, dtype=loader.options.dtype).to(device)
     with torch.random.fork_rng(devices=[]):  # building a module may draw from the host program's generator
-        members = [loader.adopt(loader.read(path, search).to(like), path, direction) for path in loader.members]
-        amateurs = [loader.adopt(loader.read(amateur).to(like), amateur, direction)] if amateur else []
+        members = [loader.load(path, direction, like, search) for path in loader.members]
+        amateurs = [loader.load(amateur, direction, like)] if amateur else []
         fused = [loader.language_model(search.lm_path, search.lm_weight, like, members[0])] if search.lm_path else []
     return ModelSet(members, amateurs, fused)
 

@@ -2,13 +2,13 @@
 
 import ast
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Optional
 
 import torch
 
-from fairseq_ext.backends.fused.quantised import weight_levels
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import flag
 
@@ -36,7 +36,7 @@ class DeviceOptions:
     cpu: bool = flag(False, "use the CPU, even if there is a GPU")
     fp16: bool = flag(False, "compute in float16", "--memory-efficient-fp16")
     bf16: bool = flag(False, "compute in bfloat16", "--memory-efficient-bf16")
-    fp32: bool = flag(False, "compute in float32 on a GPU, even with hub models that were saved in bfloat16")
+    fp32: bool = flag(False, "compute in float32, even under --fast or with hub models that were saved in bfloat16")
 
     @property
     def device(self) -> torch.device:
@@ -50,13 +50,17 @@ class DeviceOptions:
     def follows_saved_bf16(self) -> bool:
         return not (self.fp16 or self.bf16 or self.fp32) and self.device.type != "cpu" and gpu_has_bf16()
 
+    @property
+    def suits_int8(self) -> bool:
+        """Whether 8 bits are faster here, and no other precision was asked for."""
+        has_kernels = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        return has_kernels and self.device.type == "cpu" and not (self.fp16 or self.bf16 or self.fp32)
+
     def check_int8(self) -> None:
         if self.device.type != "cpu":
             raise InputError("--int8 is for a CPU: add --cpu, or use --fp16 on the GPU")
         if self.dtype != torch.float32:
             raise InputError("give only one of --int8, --fp16 and --bf16")
-        if not weight_levels():
-            raise InputError("--int8 needs oneDNN's 8-bit matmuls, which this CPU or build of torch lacks")
 
 
 @dataclass(frozen=True)
@@ -64,10 +68,21 @@ class LoadOptions:
     dtype: torch.dtype = torch.float32
     follows_saved_bf16: bool = False  # hub models that were all saved in bfloat16 run in it, whatever `dtype` is
     int8: bool = False
+    prefers_int8: bool = False  # for the models that can run so
     most_hypotheses: float = math.inf  # in one step of a search
     owns_weights: bool = False  # nothing else will use the modules, so packing may free their weights
     any_direction: bool = False
     overrides: Mapping[str, Any] = field(default_factory=dict)  # of a fairseq checkpoint's settings
+
+    @property
+    def fuses_in_int8(self) -> bool:
+        return self.int8 or self.prefers_int8
+
+
+def visible_gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names each."""
+    named = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return [named[number] if named[0] else str(number) for number in range(torch.cuda.device_count())]
 
 
 def gpu_has_bf16() -> bool:

@@ -15,7 +15,7 @@ import torch
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from fairseq_ext.errors import InputError, JobError
-from fairseq_ext.loading.options import gpu_has_bf16
+from fairseq_ext.loading.options import gpu_has_bf16, visible_gpus
 from fairseq_ext.pipelines.jobs import Job
 from fairseq_ext.pipelines.settings import Jobs
 
@@ -29,8 +29,7 @@ SLURM_DEFAULTS = {"time": 24 * 60, "cpus_per_task": 4}
 class Cluster:
     def __init__(self, settings: Jobs) -> None:
         self.settings, self.local = settings, settings.cluster == "local"
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        self.devices = [visible[n] if visible[0] else str(n) for n in range(torch.cuda.device_count())]
+        self.devices = visible_gpus()
         self.gpus = int(bool(self.devices) or not self.local) if settings.gpus is None else settings.gpus
         self.cores = torch.get_num_threads()
         self._silent_since: float | None = None

@@ -36,6 +36,7 @@ class Loop:
     promote_worse: bool
     title: str = "round"
     is_main: bool = True  # and not a control, whose teachers are not checked and whose time is not forecast
+    has_last_pairs: bool = False  # its last round is that of train.last_pairs
     rivals: Sequence[RunModel] = ()  # models that are not trained, but may be delivered
     on_round: Callable[[], object] = lambda: None
     history: list[Round] = field(default_factory=list)
@@ -55,6 +56,8 @@ class Loop:
                 self.stopped_early = True
                 logger.info("stopping, since the scores have stopped rising")
                 return
+            if number == self.rounds and self.has_last_pairs:
+                self.steps = self.steps.for_last_round()
             current = self.history[-1].current
             labels = self._label(number, current)
             trained = self._train(number, current, labels)

@@ -38,7 +38,7 @@ class Procedure(Generic[Kind]):
         self.run.check_folder()
         for prefix in filter(None, (settings.parallel, settings.valid, settings.test)):
             texts.check_parallel(prefix, settings.pair)
-        labelled = settings.to_label(settings.directions)
+        labelled = settings.ever_labelled
         round_trip = [] if settings.valid else settings.directions
         texts.check_monolingual(settings, [each.source for each in (*labelled, *round_trip)])
         self.starts, self.teacher_starts = starting_models(self.run, learners)
@@ -87,7 +87,7 @@ class Procedure(Generic[Kind]):
             spelt = [model.kind.spell(direction) for model in models]
             loaders_of(starts, spelt[0] if self.steps.share_vocabulary(models) else direction, split_flags(flags))
 
-        labelled = settings.to_label(settings.directions)
+        labelled = settings.ever_labelled
         round_trip = [] if settings.valid else [each.reversed() for each in settings.directions]
         round_trip += [each.reversed() for each in labelled if settings.round_trip_share]
         for direction in dict.fromkeys([*labelled, *round_trip]):
@@ -116,7 +116,14 @@ class Procedure(Generic[Kind]):
         parallel = dict.fromkeys(settings.directions, settings.parallel) if settings.parallel else {}
         plans = {model.name: TrainingPlan(settings.directions, parallel) for model in models}
         return Loop(
-            self.steps, self.validator, teachers_of, plans, settings.rounds, settings.patience, settings.promote_worse
+            self.steps,
+            self.validator,
+            teachers_of,
+            plans,
+            settings.rounds,
+            settings.patience,
+            settings.promote_worse,
+            has_last_pairs=True,
         )
 
     def deliver(self, chosen: Mapping[str, RunModel]) -> None:

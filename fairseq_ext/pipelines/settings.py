@@ -5,12 +5,13 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Optional, TypeVar
 
 import yaml
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from typing_extensions import Self
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import check_range
@@ -43,6 +44,7 @@ class Optimising:
 @dataclass
 class Training(Optimising):
     pairs: str = "backward"
+    last_pairs: Optional[str] = None  # in place of `pairs`, in the last round
     soft: Optional[bool] = None  # None: soft targets, except for a cycle's model, which is its own teacher
     denoise: bool = False
     parallel_copies: int = 2
@@ -124,6 +126,9 @@ class Settings:
     def round_trip_share(self) -> float:
         return self.label.round_trip or 0.0
 
+    def for_last_round(self) -> Self:
+        return replace(self, train=replace(self.train, pairs=self.train.last_pairs or self.train.pairs))
+
     def by_forward_pairs(self, learnt: Sequence[Direction]) -> list[Direction]:
         """Those that are learnt from translations in the same direction."""
         into = self.label.into
@@ -137,13 +142,18 @@ class Settings:
         backward = [direction.reversed() for direction in self.by_backward_pairs(learnt)]
         return list(dict.fromkeys([*self.by_forward_pairs(learnt), *backward]))
 
+    @property
+    def ever_labelled(self) -> list[Direction]:
+        return list(dict.fromkeys(x for each in (self, self.for_last_round()) for x in each.to_label(self.directions)))
+
     def check(self) -> None:
         if self.source_lang == self.target_lang:
             raise InputError("source_lang and target_lang are the same")
         if os.pathsep in os.path.abspath(self.folder):
             raise InputError(f"the folder's path has a {os.pathsep!r}, at which fairseq splits paths")
-        if self.train.pairs not in PAIRS:
-            raise InputError(f"train.pairs must be one of {', '.join(PAIRS)}, not {self.train.pairs!r}")
+        for name, pairs in {"pairs": self.train.pairs, "last_pairs": self.train.last_pairs or PAIRS[0]}.items():
+            if pairs not in PAIRS:
+                raise InputError(f"train.{name} must be one of {', '.join(PAIRS)}, not {pairs!r}")
         if self.label.into not in (None, *self.pair):
             raise InputError("label.into must be source_lang or target_lang")
         if self.jobs.cluster not in ("local", "slurm"):

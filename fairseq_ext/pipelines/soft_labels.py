@@ -47,6 +47,7 @@ class SoftLabeller:
             flags.append("--fit-max-len")
         stage = steps.run.stage(name, [*flags, *own])
         store, shards = stage.folder / "store", steps.shards
+        flags += [] if names_in(own) & {"fast", "no_fast"} else ["--fast"]  # not in the key: the labels are as good
         flags += [f"--batch-size={BATCH_SENTENCES[steps.on_gpu]}", *steps.workers, *own, f"--save-soft-targets={store}"]
         for shard in range(shards):
             share = [f"--num-shards={shards}", f"--shard-id={shard}"] if shards > 1 else []

@@ -1,5 +1,6 @@
 """The stages that a run is made of, each as the plain commands that do its work."""
 
+import copy
 import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -58,6 +59,11 @@ class Steps:
         self.on_gpu = bool(run.cluster.gpus)
         self.workers = [] if self.on_gpu else ["--num-workers=0"]
         self.shards = self.settings.label.shards or run.cluster.gpu_slots
+
+    def for_last_round(self) -> "Steps":
+        other = copy.copy(self)
+        other.settings = self.settings.for_last_round()
+        return other
 
     def owner(self, kind: ModelKind) -> ModelKind:
         return self.owners.get(kind, kind)
@@ -186,12 +192,12 @@ class Steps:
         """A folder with all that the model needs."""
         vocabulary = self.vocabulary(model.kind)
 
-        def copy(folder: Path) -> None:
+        def fill(folder: Path) -> None:
             shutil.copytree(vocabulary, folder, dirs_exist_ok=True)
             shutil.copyfile(model.path, folder / "model.pt")
 
         stage = self.run.stage(f"deliver.{model.title}", [model.path, vocabulary])
-        stage.work, stage.shown = copy, f"# a copy of {model.path}, with its vocabulary"
+        stage.work, stage.shown = fill, f"# a copy of {model.path}, with its vocabulary"
         self.run.finish(f"deliver {model.title}", [stage])
         return stage.folder
 

@@ -68,8 +68,9 @@ class Command:
     def load_options(self, method: MethodOptions) -> LoadOptions:
         if method.int8:
             self.device.check_int8()
+        prefers_int8 = method.fast and self.device.suits_int8
         if not self.paths:
-            return LoadOptions(int8=method.int8, overrides=self.overrides)
+            return LoadOptions(int8=method.int8, prefers_int8=prefers_int8, overrides=self.overrides)
         generation = self.root.generation
         sentences = min(
             count or math.inf for count in (self.root.dataset.batch_size, self.root.interactive.buffer_size)
@@ -77,6 +78,7 @@ class Command:
         return LoadOptions(
             dtype=self.device.dtype,
             int8=method.int8,
+            prefers_int8=prefers_int8,
             most_hypotheses=math.inf if generation.score_reference else sentences * generation.beam,
             owns_weights=self.only_decodes and not generation.print_alignment,  # which runs the modules themselves
             any_direction=method.any_direction,

@@ -106,6 +106,7 @@ class GeneratingTask(TaskSetUp):
             blank=None if self.datasets else self.target_dictionary.eos(),
             align=self._aligner(models, decoder, getattr(args, "print_alignment", None)),
             summary=selective.summary if selective else None,
+            works_ahead=lambda: command.only_decodes and workers.are_running,
         )
 
     def inference_step(

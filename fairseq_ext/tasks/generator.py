@@ -30,8 +30,10 @@ class Generator:
         blank: int | None = None,
         align: Aligner | None = None,
         summary: Callable[[], str] | None = None,
+        works_ahead: Callable[[], bool] = lambda: False,
     ) -> None:
         """With `blank`, an empty source gets that token alone, where a model would make up a sentence."""
+        self.works_ahead = works_ahead
         self.runner, self.reader, self.blank, self.summary = runner, reader, blank, summary
         self.symbols_to_strip_from_output = symbols_to_strip
         self.score_reference, self.align = score_reference, align
@@ -45,7 +47,7 @@ class Generator:
     ) -> Output:
         """As in fairseq, `models` is not used: they were given when the generator was built."""
         if WINDOW in sample and prefix_tokens is None and constraints is None:
-            return sample[WINDOW].output_of(sample, self._generate)
+            return sample[WINDOW].output_of(sample, self._generate, self.works_ahead)
         return self._generate([{**sample, "prefix": prefix_tokens, "constraints": constraints}])[0]
 
     def _generate(self, samples: Sequence[Sample]) -> list[Output]:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fairseq_ext.backends import softmax
+
 CHUNK_LOGITS = 1 << 22  # fits a CPU's cache
 GPU_CHUNK_LOGITS = 1 << 26
 FEWEST_ROWS = 128  # in a chunk; with fewer, adding to the weight's gradient costs more than computing it
@@ -110,7 +112,8 @@ def _loss_and_gradient(logits: Tensor, labels: Labels, options: LossOptions) -> 
         slope = 1 - logits.div_(options.cap).tanh_().square()
         logits.mul_(options.cap)
     target, vocab_size = labels.target[:, None], logits.size(1)
-    best, p = logits.amax(1, keepdim=True), logits.softmax(1)
+    best = logits.amax(1, keepdim=True)
+    p = softmax.mixture([logits], [1.0]) if logits.dtype == torch.float32 else logits.softmax(1)
     normaliser = best - p.amax(1, keepdim=True).log()
     of_target = logits.gather(1, target)
     nll = normaliser - of_target

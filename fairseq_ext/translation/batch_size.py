@@ -5,7 +5,7 @@ import torch
 from fairseq_ext.decoding.decoder import Decoder
 
 TOKENS_PER_SENTENCE = 64  # longer sentences make smaller batches
-CPU_SENTENCES, WORKER_SENTENCES = 32, 128  # workers split a batch as suits the model
+CPU_SENTENCES, WORKER_SENTENCES = 64, 128  # workers split a batch as suits the model
 GPU_SENTENCES = 4, 1024
 MEMORY_SHARE = 0.25  # of what is free; a KV cache doubles as it grows, and is then in memory twice
 LOGIT_COPIES = 3  # in float32, for each model

@@ -22,6 +22,7 @@ from fairseq_ext.loading.models import find_model, load_models
 from fairseq_ext.text.layouts import Direction
 from fairseq_ext.translation.batch_size import TOKENS_PER_SENTENCE, sentences_per_batch
 from fairseq_ext.translation.options import TextMethod, TranslatorOptions
+from fairseq_ext.translation.other_gpus import OtherGpus
 from fairseq_ext.translation.searcher import Searcher
 
 
@@ -50,7 +51,13 @@ def checked_loaders(options: TranslatorOptions) -> list[Loader]:
 
 
 class Ensemble:
-    def __init__(self, group: Group, options: TranslatorOptions, on_progress: Callable[[int], object]) -> None:
+    def __init__(
+        self,
+        group: Group,
+        options: TranslatorOptions,
+        on_progress: Callable[[int], object],
+        other_gpus: Sequence[str] = (),
+    ) -> None:
         self.group, self.loader, self.options, self._on_progress = group, group.loader, options, on_progress
         self.direction = self.loader.spell(options.languages)
         # In a patient search, a small language model's loops come to outscore its translations.
@@ -61,6 +68,8 @@ class Ensemble:
         self._workers: dict[Direction, Workers] = {}
         self._running: Workers | None = None
         self._is_closed = False
+        # Random draws stay in one process, where the seed governs them.
+        self.other_gpus = OtherGpus(() if self.search.is_random else other_gpus, (options, group.places), on_progress)
 
     def weight(self, method: TextMethod) -> float:
         """Its say among the groups. More members add none: they err alike, and their mean is one opinion."""
@@ -111,11 +120,12 @@ class Ensemble:
             self._running.close()
         self._running = workers
         with self._randomness.in_use() if self.search.is_random else contextlib.nullcontext():
-            return workers.run(batches)
+            return self.other_gpus.run(batches, workers.run)
 
     def close(self) -> None:
         if self._running:
             self._running.close()
+        self.other_gpus.close()
         self._is_closed = True
 
     def _own_part(self, method: TextMethod) -> TextMethod:

@@ -70,6 +70,8 @@ class Keywords(MethodKeywords, total=False):
     fp16: bool
     bf16: bool
     fp32: bool
+    fast: bool
+    no_fast: bool
     int8: bool
     cuda_graphs: bool
     no_cuda_graphs: bool

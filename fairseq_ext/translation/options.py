@@ -59,6 +59,9 @@ class TextMethod(MethodOptions):
         for name in ("candidates", "risk_weight", "similarity_weight", "score_weight"):
             check_range(flag_name(name), getattr(self, name))
 
+    def as_flags(self) -> list[str]:
+        return [word for word in super().as_flags() if word != "--fast"]  # which is the default here
+
 
 KINDS: tuple[Any, ...] = (TextOptions, FileOptions, PromptOptions, TextMethod, SearchOptions, DeviceOptions)
 KEYWORDS = frozenset(item.name for kind in KINDS for item in fields(kind))
@@ -109,6 +112,7 @@ class TranslatorOptions:
         if not any(is_given(keywords.get(name)) for name in LENGTH_FLAGS):  # fairseq's fixed limit loses text
             method = replace(method, fit_max_len=True)
         method.check()
+        method = replace(method, fast=not method.no_fast)
         if method.int8:
             device.check_int8()
         languages = Direction(source_lang or "", target_lang or "")
@@ -122,6 +126,7 @@ class TranslatorOptions:
             dtype=self.device.dtype,
             follows_saved_bf16=self.device.follows_saved_bf16,
             int8=self.method.int8,
+            prefers_int8=self.method.fast and self.device.suits_int8,
             most_hypotheses=sentences * self.search.beam,
             owns_weights=True,
             any_direction=self.method.any_direction,

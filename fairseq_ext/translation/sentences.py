@@ -149,6 +149,18 @@ class SentenceTranslator:
         return attempt
 
     def _search(self, disguises: Sequence[Disguise], count: int, runner: Runner | None = None) -> list[list[Output]]:
+        """A pruned beam has few alternatives, so an output that needs one is searched for again."""
+        prunes = count == 1 and self.searcher.decoder.may_prune
+        beams = self._beams(disguises, count, runner, only_best=prunes)
+        pairs = enumerate(zip(disguises, beams, strict=True)) if prunes and not runner else ()
+        faulty = [row for row, (disguise, beam) in pairs if not self._is_faithful(disguise, beam[0])]
+        for row, beam in zip(faulty, self._beams([disguises[row] for row in faulty], count), strict=True):
+            beams[row] = beam
+        return beams
+
+    def _beams(
+        self, disguises: Sequence[Disguise], count: int, runner: Runner | None = None, *, only_best: bool = False
+    ) -> list[list[Output]]:
         queries = [
             Query(
                 " ".join(each.text.split()),
@@ -157,7 +169,8 @@ class SentenceTranslator:
             for each in disguises
         ]
         options = self.searcher.options
-        beams = self.searcher.search(queries, runner, options=options.widened(count) if count > options.beam else None)
+        widened = options.widened(count) if count > options.beam else None
+        beams = self.searcher.search(queries, runner, options=widened, only_best=only_best)
         if self.tokenizer.is_prompted:
             target = self.languages.target  # a template may take any code
             return bare_answers(self.searcher, queries, beams, language_name(target) if script_of(target) else target)
@@ -168,7 +181,13 @@ class SentenceTranslator:
         whole = [each for each in beam if disguise.has_stand_ins(each.text) and disguise.has_brackets(each.text)]
         if len(whole) < 2 or not has_digits(disguise.text):
             return whole
-        return sorted(whole, key=lambda each: compare_numbers(disguise.text, each.text, *self.languages).is_changed)
+        return sorted(whole, key=lambda each: self._changes_numbers(disguise, each))
+
+    def _is_faithful(self, disguise: Disguise, output: Output) -> bool:
+        return bool(self._whole_outputs(disguise, [output])) and not self._changes_numbers(disguise, output)
+
+    def _changes_numbers(self, disguise: Disguise, output: Output) -> bool:
+        return has_digits(disguise.text) and compare_numbers(disguise.text, output.text, *self.languages).is_changed
 
     def _judged(self, drafts: Sequence[tuple[Attempt, Disguise, Output]]) -> list[Choice]:
         """The workers have judged most already, unless spans were put back or an encoder is to have its say."""

@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from commands import open_models
 
-from fairseq_ext.backends import softmax
 from fairseq_ext.backends.fused.half import HalfLinear, has_half_matmul
 from fairseq_ext.backends.fused.packing import Packer
 
@@ -39,7 +38,7 @@ def test_weights_are_halved_only_where_nothing_is_lost(saved, scale, halved):
 @pytest.mark.skipif(not has_half_matmul(), reason="torch has no 16-bit weights for this CPU")
 @pytest.mark.parametrize(("flags", "halved"), [("", False), ("--batch-size 1", True), ("--buffer-size 2", True)])
 def test_a_large_matrix_is_halved_only_for_small_batches(toy, flags, halved):
-    packer = open_models(f"--path {toy.model()} {flags}")[1]._packer()
+    packer = open_models(f"--path {toy.model()} --no-fast {flags}")[1]._packer()
     assert isinstance(packer.linear(torch.ones(4096, 512), None), HalfLinear) == halved
 
 
@@ -49,15 +48,6 @@ def test_one_finer_weight_keeps_all_in_float32():
     assert not isinstance(Packer().linear(weight, None), HalfLinear)
 
 
-@pytest.mark.parametrize("offset", [0, -100, 100])
-def test_quick_softmax_is_right_or_declines(offset):
-    logits = torch.randn(500, 4, 7, generator=torch.Generator().manual_seed(0))
-    logits[:, :, 5:] = -torch.inf
-    logits[3, 2] += offset
-    found = softmax.softmax(logits)
-    assert found is None if offset else torch.allclose(found, logits.softmax(-1), atol=1e-6)
-
-
 @pytest.mark.slow
 @pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="the other tests cover this CPU")
 def test_a_cpu_without_avx512_multiplies_rightly():
@@ -65,9 +55,8 @@ def test_a_cpu_without_avx512_multiplies_rightly():
 import torch
 from fairseq_ext.backends.fused.half import HalfLinear
 from fairseq_ext.backends.fused.linear import Linear
-from fairseq_ext.backends.fused.quantised import QuantisedLinear
 x, weight = torch.rand(50, 256), torch.rand(90, 256).half().float()
-for kind, tolerance in ((Linear, 1e-5), (HalfLinear, 1e-5), (QuantisedLinear, 1e-2)):
+for kind, tolerance in ((Linear, 1e-5), (HalfLinear, 1e-5)):
     torch.testing.assert_close(kind(weight)(x), x @ weight.T, rtol=tolerance, atol=0)
 print(torch.backends.cpu.get_cpu_capability())
 """

@@ -59,7 +59,7 @@ def test_scores_equal_transformers(hub, family, path, tmp_path, monkeypatch, cap
 @pytest.mark.parametrize("family", ["m2m100", "marian", "t5-gated", "llama", "gpt2"])
 def test_greedy_text_equals_transformers(hub, family):
     folder, model, tokenizer = hub(family)
-    translator = Translator(folder, "en", "de", beam=1, max_len_b=8 + (family == "m2m100"), min_len=0)
+    translator = Translator(folder, "en", "de", beam=1, max_len_b=8 + (family == "m2m100"), min_len=0, no_fast=True)
     special = searcher_of(translator).tokenizer.special
     for line, ours in zip(ENGLISH, searched(translator, ENGLISH), strict=True):
         source, start = reference_input(family, tokenizer, line, examples=[])

@@ -2,29 +2,9 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
 from commands import Core, assert_same, generate
 
 from fairseq_ext import InputError
-from fairseq_ext.backends.fused.quantised import QuantisedLinear, weight_levels
-
-pytestmark = pytest.mark.skipif(not weight_levels(), reason="torch has no 8-bit products for this CPU")
-
-
-@pytest.mark.parametrize("rows", [1, 37, 333])
-def test_the_product_is_that_of_the_rounded_numbers(rows):
-    torch.manual_seed(rows)
-    x, weight, bias = torch.randn(rows, 48) * torch.rand(rows, 1) * 100, torch.randn(70, 48), torch.randn(70)
-    x[-1], weight[0] = 0, 0
-
-    def rounded(matrix, levels):
-        step = matrix.abs().amax(1, keepdim=True).clamp(min=1e-30) / levels
-        return (matrix / step).round() * step
-
-    expected = F.linear(rounded(x, 127), rounded(weight, weight_levels()), bias).relu()
-    found = QuantisedLinear(weight, bias, "relu")(x)
-    # A number at a tie may round the other way.
-    assert torch.isclose(found, expected, rtol=1e-4, atol=1e-3).all(1).float().mean() > 0.98
 
 
 def test_scores_stay_close_and_do_not_depend_on_the_batch(toy):

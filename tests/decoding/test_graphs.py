@@ -1,8 +1,11 @@
 """CUDA graphs, with their steps recorded and replayed on the CPU."""
 
+import json
+import shutil
+
 import pytest
 import torch
-from commands import Core, assert_same, generate, searcher_of
+from commands import Core, assert_same, framed, generate, searcher_of
 from replaying import imitate_an_accelerator
 from tiny_hub import ENGLISH
 
@@ -60,13 +63,24 @@ def assert_replayed_with_members_stacked(capturer):
     assert "baddbmm" in names
 
 
-@pytest.mark.parametrize("family", ["t5", "marian", "llama", "qwen3"])
+@pytest.mark.parametrize("family", ["t5", "marian", "llama", "qwen3", "gemma"])
 def test_hub_models_and_language_models(hub, accelerate, family):
     paths, flags = [hub(family, seed)[0] for seed in (0, 1)], {"source_contrast": 0.5, "max_len_b": 20, "beam": 3}
-    expected = Translator(paths, "en", "de", **flags).translate(ENGLISH)
+    expected = Translator(paths, "en", "de", no_fast=True, **flags).translate(ENGLISH)
     capturer = accelerate()
     assert Translator(paths, "en", "de", **flags).translate(ENGLISH) == expected
     assert capturer.replays
+
+
+def test_graphs_stop_where_a_sliding_window_begins_to_matter(hub, accelerate, tmp_path):
+    folder = shutil.copytree(hub("gemma3")[0], tmp_path / "gemma3")
+    prompt = len(framed(Translator(folder, "en", "de"), ENGLISH[0]).source)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps({**config, "sliding_window": prompt + 20}))
+    flags = f"--path {folder} -s en -t de --min-len 60 --max-len-b 60 --beam 2"
+    expected, capturer = Core(flags).decode(ENGLISH[:1]), accelerate()
+    assert_same(Core(flags).decode(ENGLISH[:1]), expected)
+    assert 0 < capturer.replays < 30
 
 
 def test_graphs_are_reused_and_bounded(toy, accelerate, monkeypatch):

@@ -5,7 +5,6 @@ import random
 import pytest
 import torch
 
-from fairseq_ext.backends import softmax
 from fairseq_ext.decoding import plausible
 from fairseq_ext.decoding.rule import Logits, Rule, WeightedLogits
 from fairseq_ext.decoding.scores import Scores
@@ -14,8 +13,7 @@ from fairseq_ext.decoding.scores import Scores
 @pytest.mark.parametrize("offset", [0, -30, -70, -110, 55, 200])
 @pytest.mark.parametrize("contrast", [(), (0.4,)])
 @pytest.mark.parametrize("members", [1, 3])
-def test_scores_do_not_depend_on_where_the_logits_lie(members, contrast, offset, monkeypatch):
-    monkeypatch.setattr(softmax, "CACHED_LOGITS", 5000)
+def test_scores_do_not_depend_on_where_the_logits_lie(members, contrast, offset):
     torch.manual_seed(members)
     logits = torch.randn(members, 40, 1 + len(contrast), 5, 300) * 3
     logits[:, 7] += offset
@@ -47,7 +45,8 @@ def test_scoring_only_the_plausible_words_changes_nothing(amateurs, damaged, mon
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_two_stage_top_equals_a_full_sort(seed):
+def test_top_equals_a_full_sort(seed, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cpu", bool(seed % 2))  # a GPU searches in two stages
     rng, generator = random.Random(seed), torch.Generator().manual_seed(seed)
     width, words = rng.randint(1, 6), rng.choice([5, 63, 64, 65, 128, 1000])
     values = torch.rand(3, width, words, generator=generator) - rng.choice([0, 0.5, 0.99])

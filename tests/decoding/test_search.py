@@ -1,10 +1,12 @@
 """Properties of the search that hold whatever the method."""
 
 import pytest
+import torch
 from commands import Core, assert_same, best, generate, generate_log, interactive
 from marks import slow
 
 from fairseq_ext.backends.fused import backend, indexed, linear
+from fairseq_ext.tasks import lookahead
 
 JOINT = "--source-contrast 0.4 --contrast-sources 2 --language-contrast 0.2 --amateur attention-scale:0.5"
 
@@ -23,6 +25,16 @@ def test_output_does_not_depend_on_batches_or_workers(joint):
     alone = generate(f"{joint} --batch-size 1 --cpu-workers 1")
     for flags in ("--batch-size 12", "--batch-size 2 --cpu-workers 2", "--max-tokens 30 --cpu-workers 3"):
         assert_same(generate(f"{joint} {flags}"), alone)
+
+
+def test_decoding_ahead_of_the_printing_changes_nothing(toy, monkeypatch):
+    flags = f"{toy.flags()} --path {toy.model()} --batch-size 1 --max-len-b 12"
+    expected, begun, begin = generate(flags), [], lookahead.Window._begin
+    monkeypatch.setattr(lookahead, "SENTENCES_FOR_EACH_CORE", 3)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    monkeypatch.setattr(lookahead.Window, "_begin", lambda *given: begun.append(begin(*given)))
+    assert_same(generate(f"{flags} --cpu-workers 2"), expected)
+    assert len(begun) == 2  # the second and third windows, of four samples each
 
 
 @pytest.mark.parametrize("flags", ["--num-shards 3 --shard-id", slow("--distributed-world-size 3 --distributed-rank")])

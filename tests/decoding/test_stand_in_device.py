@@ -44,11 +44,18 @@ def test_hub_models_translate_as_on_the_cpu(hub, tmp_path):
     for part in (type(model).from_pretrained(hub("qwen2")[0], dtype=torch.bfloat16), tokenizer):
         part.save_pretrained(half)
     common = f"translate -s en -t de -i {tmp_path}/in --quiet --max-len-b 12 --beam 2"
-    variants = [f"--path {hub('t5')[0]}", f"--path {hub('gpt2')[0]}", f"--path {half} --fp32", f"--path {half}"]
+    variants = [
+        f"--path {hub('t5')[0]}",
+        f"--path {hub('gpt2')[0]}",
+        f"--path {hub('gemma')[0]}",
+        f"--path {hub('gemma3')[0]}",
+        f"--path {half} --fp32",
+        f"--path {half}",
+    ]
     commands = [f"fairseq-ext {common} {flags} -o {tmp_path}/{n}" for n, flags in enumerate(variants)]
     *_, exact, by_default = on_device(tmp_path, *commands)
-    for number, flags in enumerate(variants[:3]):
-        assert (tmp_path / str(number)).read_text() == ext(f"{common} {flags}")
+    for number, flags in enumerate(variants[:-1]):
+        assert (tmp_path / str(number)).read_text() == ext(f"{common} {flags} --no-fast")
     assert (exact["attention"], by_default["attention"]) == (["torch.float32"], ["torch.bfloat16"])
 
 

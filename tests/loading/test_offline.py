@@ -4,10 +4,11 @@ import socket
 
 import pytest
 from commands import ext
-from hub_cache import go_offline, put_in_cache
+from hub_cache import COMMIT, go_offline, put_in_cache
 from huggingface_hub import constants
 
 from fairseq_ext import InputError, Translator
+from fairseq_ext.loading.hub import origin
 
 
 @pytest.fixture(params=["switched-off", "refused", "unanswered"])
@@ -40,3 +41,16 @@ def test_a_download_that_stopped_before_the_weights(hub, name):
     (put_in_cache(hub("t5")[0], name) / "model.safetensors").unlink()
     with pytest.raises(InputError, match="cache lacks all or part of it, and the hub cannot be reached"):
         Translator(name, "en", "de")
+
+
+def test_a_pinned_model_in_shards_needs_no_call_to_the_hub(hub, tmp_path, monkeypatch):
+    go_offline(monkeypatch, tmp_path / "cache")
+    _, model, tokenizer = hub("t5")
+    model.save_pretrained(tmp_path / "sharded", max_shard_size="20KB")
+    tokenizer.save_pretrained(tmp_path / "sharded")
+    snapshot = put_in_cache(tmp_path / "sharded", "some/shards")
+    monkeypatch.setattr(origin, "_ask_hub", lambda *_: pytest.fail("it asked the hub"))
+    assert origin.Origin.pin("some/shards", COMMIT).weights() == snapshot
+    next(snapshot.glob("*-00001-*")).unlink()
+    with pytest.raises(pytest.fail.Exception, match="it asked the hub"):
+        origin.Origin("some/shards", COMMIT).weights()

@@ -34,7 +34,9 @@ def test_the_checkpoint_supplies_its_flags(toy, task):
     expected = best(
         generate(f"{toy.flags(task)} --path {path} --source-contrast 0.2 --max-len-b 9 --beam 2 --no-early-stop")
     )
-    translator = Translator(path, "EN", "deu_Latn", source_contrast=0.2, max_len_b=9, beam=2, batch_size=2)
+    translator = Translator(
+        path, "EN", "deu_Latn", source_contrast=0.2, max_len_b=9, beam=2, batch_size=2, no_fast=True
+    )
     assert translator.translate(toy.lines("en")) == expected
 
 

@@ -213,3 +213,14 @@ def test_a_round_that_is_not_promoted_shows_its_own_ensemble(toy, members, tmp_p
     printed, _ = perform(f"self-train {toy_settings(toy, tmp_path)} {flags}")
     before, after = report_of(tmp_path)["curves"]["en-de"]["ensemble"]
     assert after < before - 5 and "No round gained" in printed
+
+
+def test_the_last_round_can_add_the_ensembles_soft_targets(toy, members, tmp_path):
+    flags = f"self-train {toy_settings(toy, tmp_path)} 'members=[{','.join(members)}]' rounds=2 control=true"
+    trainings = [
+        x for x in ext(f"{flags} train.last_pairs=both --dry-run").splitlines() if x.startswith("fairseq-train")
+    ]
+    assert all("--reversed-soft-targets=" in line for line in trainings)
+    assert [" --soft-targets=" in line for line in trainings] == [False, False, True, True] * 2
+    with pytest.raises(InputError, match=r"train\.last_pairs must be one of"):
+        ext(f"{flags} train.last_pairs=all")

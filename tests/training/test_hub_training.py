@@ -104,6 +104,20 @@ def test_adapters_share_their_base(hub, train):
     assert one.base is other.base and not torch.equal(one.up, other.up)
 
 
+@pytest.mark.parametrize("targets", ["down_proj", "down_proj,lm_head"])
+def test_members_on_one_base_score_as_they_do_alone(hub, train, targets):
+    """The base's own weights are let go, unless an adapter needs them for the general backend."""
+    adapted, _ = train("llama", f"--max-update 1 --lora-rank 2 --lora-targets {targets}")
+    paths = [hub("llama")[0], adapted, train("llama", "--max-update 1 --lora-rank 2", "all")[0]]
+    together = Translator(paths, "en", "de", no_fast=True)
+    for place, path in enumerate(paths):
+        one = together.with_method(ensemble_weights=[int(place == each) for each in range(3)])
+        alone = Translator(path, "en", "de", no_fast=True)
+        assert one.score(ENGLISH, GERMAN) == pytest.approx(alone.score(ENGLISH, GERMAN), abs=1e-4)
+    (base,) = together._ensembles[0].loader.networks._bases.values()
+    assert base.model.layers[0].mlp.up_proj.weight.isnan().all() == (targets == "down_proj")
+
+
 def test_the_starting_checkpoint_decides_the_model(hub, train, tmp_path):
     other = ext(f"import {hub('qwen3')[0]} -o {tmp_path}/other").strip()
     path, _ = train("llama", f"--max-update 1 --finetune-from-model {other} --bf16")

@@ -20,7 +20,7 @@ from fairseq_ext.translation.pairs import paired
 @pytest.mark.parametrize("task", ["bilingual", "m2m"])
 def test_candidates_and_scores_are_those_of_stock_fairseq(toy, task):
     flags = f"{toy.flags(task, stock=True)} --path {toy.model(task=task)} --batch-size 1"
-    translator = Translator(toy.model(task=task), "en", "de", early_stop=True, max_len_b=200)
+    translator = Translator(toy.model(task=task), "en", "de", early_stop=True, max_len_b=200, no_fast=True)
     found = translator.candidates(toy.lines("en"), n=3)
     for candidates, expected in zip(found, generate(f"{flags} --nbest 3").values(), strict=True):
         assert [each.text for each in candidates] == [line.text for line in expected]
@@ -36,7 +36,9 @@ def test_a_hub_model_scores_as_transformers_does(hub):
             -float(model(**tokenizer(f"translate English to German: {a}", text_target=b, return_tensors="pt")).loss)
             for a, b in zip(ENGLISH, GERMAN, strict=True)
         ]
-    assert Translator(folder, "en", "de", no_split=True).score(ENGLISH, GERMAN) == pytest.approx(expected, abs=1e-4)
+    assert Translator(folder, "en", "de", no_split=True, no_fast=True).score(ENGLISH, GERMAN) == pytest.approx(
+        expected, abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("n", [1, 3, 8])

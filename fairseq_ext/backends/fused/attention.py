@@ -12,10 +12,6 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fairseq_ext.backends.softmax import softmax
-
-FEW_QUERIES = 32  # below this, two batched matmuls beat the CPU's flash attention
-
 
 def without_cudnn(device: torch.device) -> AbstractContextManager[None]:
     """Recent GPUs prefer cuDNN's attention, which builds a plan for every shape, and a search has many."""
@@ -28,11 +24,15 @@ class Heads(NamedTuple):
     keys: int
     width: int
     scale: float  # of the logits
+    cap: float = 0  # they become cap · tanh(logits / cap), as in Gemma 2
+    window: int = 0  # a query sees only so many tokens, itself included; 0 is all
 
     def split(self, projected: Tensor) -> tuple[Tensor, Tensor]:
         """(tokens, (H + 2 G) D) -> queries (tokens, H, D), and keys and values (tokens, 2, G, D)."""
-        parts = projected.view(projected.shape[0], -1, self.width)
-        return parts[:, : self.queries], parts[:, self.queries :].view(-1, 2, self.keys, self.width)
+        queries, rest = projected.view(projected.shape[0], -1, self.width).split_with_sizes(
+            [self.queries, 2 * self.keys], 1
+        )
+        return queries, rest.view(-1, 2, self.keys, self.width)
 
 
 class Encoded(NamedTuple):
@@ -68,30 +68,39 @@ class CrossKVCache(Protocol):
     def keep(self, rows: Tensor) -> None: ...
 
 
-def attend(queries: Tensor, keys_values: Tensor, bias: Tensor | None, scale: float) -> Tensor:
+def attend(queries: Tensor, keys_values: Tensor, bias: Tensor | None, like: Heads) -> Tensor:
     """(R Q, H, D), (R, N, 2, G, D) in any layout, and a bias that broadcasts to (R, H, Q, N) -> (R Q, H D)."""
     keys, values = keys_values.permute(2, 0, 3, 1, 4).unbind()
     rows, groups = keys.shape[:2]
-    tokens, heads, width = queries.shape
+    (tokens, heads, width), scale = queries.shape, like.scale
     queries = queries.view(rows, -1, heads, width).transpose(1, 2)
-    if queries.is_cpu and tokens < FEW_QUERIES * rows and groups == heads:
-        mixed = attention_weights((queries @ keys.mT).mul_(scale), bias) @ values
-    elif groups < heads and not queries.is_cpu:
+    if like.cap or (groups < heads and not queries.is_cpu):
         # CUDA's kernel for masks may take no grouped queries, so a group's heads become more queries of one.
         share, length = heads // groups, queries.size(2)
         if bias is not None:  # the families with groups have no bias for each head
             bias = bias.unsqueeze(-3).expand(*bias.shape[:-2], share, length, -1).flatten(-3, -2)
         folded = queries.reshape(rows, groups, -1, width)
-        mixed = F.scaled_dot_product_attention(folded, keys, values, bias, scale=scale).reshape(queries.shape)
+        if like.cap:
+            logits = capped((folded @ keys.mT).mul_(scale), like.cap)
+            mixed = (logits if bias is None else logits + bias).softmax(-1) @ values
+        else:
+            mixed = F.scaled_dot_product_attention(folded, keys, values, bias, scale=scale)
+        mixed = mixed.reshape(queries.shape)
     else:
         mixed = F.scaled_dot_product_attention(queries, keys, values, bias, scale=scale, enable_gqa=groups < heads)
     return mixed.transpose(1, 2).reshape(tokens, heads * width)
 
 
-def attention_weights(logits: Tensor, bias: Tensor | None) -> Tensor:
-    biased = logits if bias is None else logits + bias
-    quick = softmax(biased)
-    return biased.softmax(-1) if quick is None else quick
+def capped(logits: Tensor, cap: float) -> Tensor:
+    return logits.div_(cap).tanh_().mul_(cap)
+
+
+def beyond_window(queries: Tensor, keys: Tensor, window: int, padding: Tensor | None = None) -> Tensor:
+    """Which keys lie too far back, (R or 1, 1, Q, N). Both are places in a row, of which `padding` marks the first."""
+    if padding is not None:
+        skipped = padding.cumsum(1)
+        queries, keys = (places - skipped[:, places.clamp(max=skipped.size(1) - 1)] for places in (queries, keys))
+    return (queries[..., :, None] - keys[..., None, :] >= window).view(-1, 1, queries.size(-1), keys.size(-1))
 
 
 def hiding(hidden: Tensor, dtype: torch.dtype) -> Tensor:

@@ -1,18 +1,19 @@
 """Runs the fused transformer: encoding once, then one step at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fairseq_ext.backends.base import Weakening, pad_rows
-from fairseq_ext.backends.fused.attention import CrossKVCache, Encoded, KVCache, attend, hiding
-from fairseq_ext.backends.fused.indexed import IndexedCrossKVCache, IndexedKVCache
-from fairseq_ext.backends.fused.layers import Attention, Stack
-from fairseq_ext.backends.fused.linear import Matmul
+from fairseq_ext.backends.fused.attention import CrossKVCache, Encoded, Heads, KVCache, attend, beyond_window, hiding
+from fairseq_ext.backends.fused.indexed import IndexedCrossKVCache, IndexedKVCache, Reads, as_table
+from fairseq_ext.backends.fused.layers import Attention, Stack, Transform
 from fairseq_ext.backends.fused.masked import MaskedCrossKVCache, MaskedKVCache
+from fairseq_ext.backends.fused.quantised import PreviewedOutput
 from fairseq_ext.backends.prefix import SharedPrefix
 from fairseq_ext.text.layouts import Tokens
 
@@ -22,16 +23,21 @@ def needs_static_shapes(device: torch.device) -> bool:
 
 
 class _Decoding:
-    def __init__(self, decoder: Stack, output: Matmul, limits: tuple[int, int]) -> None:
+    def __init__(self, decoder: Stack, output: Transform, limits: tuple[int, int]) -> None:
         self.decoder, self.output = decoder, output
         self.device = decoder.embedding.table.device
+        self.like_cache = decoder.embedding.table[:0]  # it has the KV caches' device and precision
+        if isinstance(
+            getattr(output, "matmul", output), PreviewedOutput
+        ):  # attention waits for memory, and 16 bits are still finer than these
+            self.like_cache = self.like_cache.bfloat16()
         self.static_shapes = needs_static_shapes(self.device)
         self.max_source_length, self.max_target_length = limits
 
     @property
     def cache_bytes_per_token(self) -> int:
         heads, layers = self.decoder.layers[0].self_attention.heads, len(self.decoder.layers)
-        return layers * 2 * heads.keys * heads.width * self.decoder.embedding.table.element_size()
+        return layers * 2 * heads.keys * heads.width * self.like_cache.element_size()
 
     def check_weakening(self, weakening: Weakening) -> None:
         layers = self.decoder.layers
@@ -41,7 +47,7 @@ class _Decoding:
 class FusedBackend(_Decoding):
     """An encoder and a decoder."""
 
-    def __init__(self, encoder: Stack, decoder: Stack, output: Matmul, limits: tuple[int, int]) -> None:
+    def __init__(self, encoder: Stack, decoder: Stack, output: Transform, limits: tuple[int, int]) -> None:
         super().__init__(decoder, output, limits)
         self.encoder = encoder
 
@@ -50,17 +56,25 @@ class FusedBackend(_Decoding):
         positions = torch.arange(tokens.size(1), device=self.device)
         x = self.encoder.embedding(tokens.clamp(min=0), positions)
         padding = hiding(tokens < 0, x.dtype)
-        bias = padding[:, None, None]
-        if self.encoder.relative_bias:
-            bias = bias + self.encoder.relative_bias(positions, positions)
-        scale = self.encoder.layers[0].self_attention.heads.scale if self.encoder.layers else 1
+        if self.encoder.layers:
+            attend_self = self._encoder_attention(padding, positions)
         for layer in self.encoder.layers:
-            x = layer(x, lambda queries, kv: attend(queries, kv.unflatten(0, tokens.shape), bias, scale))
+            x = layer(x, attend_self)
         x = self.encoder.finish(x)
         heads = cast(Attention, self.decoder.layers[0].cross_attention).heads
-        projections = [cast(Matmul, layer.project_source) for layer in self.decoder.layers]
-        keys_values = [project(x).view(*tokens.shape, 2, heads.keys, -1) for project in projections]
+        projections = [cast(Transform, layer.project_source) for layer in self.decoder.layers]
+        keys_values = [project(x).view(*tokens.shape, 2, heads.keys, -1).to(self.like_cache) for project in projections]
         return Encoded(keys_values, padding, heads)
+
+    def _encoder_attention(self, padding: Tensor, positions: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+        heads, (rows, width) = self.encoder.layers[0].self_attention.heads, padding.shape
+        relative = self.encoder.relative_bias(positions, positions) if self.encoder.relative_bias else None
+        if self.static_shapes:
+            bias = padding[:, None, None] if relative is None else padding[:, None, None] + relative
+            return lambda queries, kv: attend(queries, kv.unflatten(0, (rows, width)), bias, heads)
+        reads = Reads.of_sources(np.arange(rows), (padding == 0).sum(1).numpy(), width, width)
+        reads = reads if relative is None else reads._replace(bias=relative.float().numpy()[None])
+        return lambda queries, kv: reads.attend(queries, as_table(kv.to(self.like_cache)), heads)
 
     def start(
         self, encoded: Encoded, sources: Tensor, tokens: Tensor, weakening: Weakening
@@ -78,7 +92,7 @@ class Prompts(NamedTuple):
 class CausalBackend(_Decoding):
     """A decoder alone, which reads its source as a prompt."""
 
-    def __init__(self, decoder: Stack, output: Matmul, limits: tuple[int, int]) -> None:
+    def __init__(self, decoder: Stack, output: Transform, limits: tuple[int, int]) -> None:
         super().__init__(decoder, output, limits)
         self.prefix = SharedPrefix(self._read_prefix)
 
@@ -103,15 +117,15 @@ class CausalBackend(_Decoding):
     def _read_prefix(self, tokens: Tokens) -> list[Tensor]:
         positions = torch.arange(len(tokens), device=self.device)
         x = self.decoder.embedding(torch.tensor([tokens], device=self.device), positions)
-        future, rotate = hiding(positions > positions[:, None], x.dtype), self.decoder.rotation(positions)
-        kept = []
+        future, kept = (positions > positions[:, None])[None, None], []
 
-        def attend_and_keep(queries: Tensor, keys_values: Tensor) -> Tensor:
+        def attend_and_keep(heads: Heads, queries: Tensor, keys_values: Tensor) -> Tensor:
             kept.append(keys_values.clone())
-            return attend(queries, keys_values[None], future, self.decoder.layers[0].self_attention.heads.scale)
+            hidden = future | beyond_window(positions, positions, heads.window) if heads.window else future
+            return attend(queries, keys_values[None], hiding(hidden, x.dtype), heads)
 
-        for layer in self.decoder.layers:
-            x = layer(x, attend_and_keep, rotate=rotate)
+        for layer, rotate in zip(self.decoder.layers, self.decoder.rotations(positions), strict=True):
+            x = layer(x, partial(attend_and_keep, layer.self_attention.heads), rotate=rotate)
         return kept
 
 
@@ -121,8 +135,8 @@ class FusedSession:
         self.layers = self.decoder.layers[: weakening.layers]
         self.attention_scale = weakening.attention_scale
         cache_type = MaskedKVCache if backend.static_shapes else IndexedKVCache
-        heads, like = self.layers[0].self_attention.heads, self.decoder.embedding.table
-        self.cache: KVCache = cache_type(like, len(self.layers), rows, heads, self.decoder.relative_bias)
+        heads = [layer.self_attention.heads for layer in self.layers]
+        self.cache: KVCache = cache_type(backend.like_cache, rows, heads, self.decoder.relative_bias)
         self.position = torch.zeros(rows, 1, dtype=torch.long, device=backend.device)
 
     def read(self, tokens: Tensor, padding: Tensor | None = None) -> Tensor:
@@ -153,8 +167,8 @@ class FusedSession:
 
     def _forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
         x = self.decoder.embedding(tokens, positions)
-        rotate = self.decoder.rotation(positions.expand_as(tokens))
-        for index, layer in enumerate(self.layers):
+        rotations = self.decoder.rotations(positions.expand_as(tokens))
+        for index, (layer, rotate) in enumerate(zip(self.layers, rotations, strict=False)):
             attend_source = partial(self.cross_cache.attend, index) if self.cross_cache else None
             x = layer(x, partial(self.cache.attend, index), attend_source, self.attention_scale, rotate)
         return x

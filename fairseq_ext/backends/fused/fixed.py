@@ -63,7 +63,7 @@ class _FixedKVCache(MaskedKVCache):
         layers, _, _, groups, _, head = like.keys_values.shape
         self.keys_values = allocate("self", like.keys_values, (layers, rows, 2, groups, shape.slots, head))
         self.ancestry = like.ancestry.new_zeros(rows, shape.width, shape.slots)
-        self.scale, self.relative = like.scale, like.relative
+        self.heads, self.relative, self.sliding_window = like.heads, like.relative, like.sliding_window
         self.positions = like.positions.new_zeros(shape.slots)
         self.slots, self.new_positions = like.positions.new_zeros(2, shape.width)
 

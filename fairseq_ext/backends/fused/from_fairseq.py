@@ -64,7 +64,7 @@ def fuse(model: Any, packer: Packer) -> FusedBackend:
     for layer in model.encoder.layers.children():  # fairseq 0.12.2 keeps a second copy of its weights
         packer.release(layer.parameters(recurse=False))
     head = model.decoder.output_projection
-    output = packer.linear(head.weight, head.bias)
+    output = packer.output(head.weight, head.bias)
     return FusedBackend(_stack(model.encoder, packer), _stack(model.decoder, packer), output, limits)
 
 

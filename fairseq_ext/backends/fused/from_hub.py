@@ -1,6 +1,8 @@
-"""Reads a transformers model into the fused backend: BART's relatives, T5, and Llama's relatives."""
+"""Reads a transformers model into the fused backend: BART's relatives, T5, Llama's relatives, and Gemma."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +11,19 @@ from torch import Tensor, nn
 
 from fairseq_ext.backends.fused.attention import Heads
 from fairseq_ext.backends.fused.backend import CausalBackend, FusedBackend
-from fairseq_ext.backends.fused.layers import Attention, Embedding, FeedForward, Layer, LayerNorm, Stack, Transform
+from fairseq_ext.backends.fused.layers import (
+    Attention,
+    Capped,
+    Embedding,
+    FeedForward,
+    HeadNorm,
+    Layer,
+    LayerNorm,
+    Normed,
+    RMSNorm,
+    Stack,
+    Transform,
+)
 from fairseq_ext.backends.fused.linear import AdaptedLinear, Linear, Matmul, WideLinear
 from fairseq_ext.backends.fused.packing import Packer
 from fairseq_ext.backends.fused.positions import RelativeBias, Rotary
@@ -25,6 +39,8 @@ ACTIVATIONS = {
 PRE_NORM = {"m2m_100": True, "mbart": True, "marian": False, "bart": False, "fsmt": False}
 T5_TYPES = ("t5", "mt5")
 LLAMA_TYPES = ("llama", "mistral", "qwen2", "qwen3")
+GEMMA_TYPES = ("gemma2", "gemma3_text")
+BLOCK_MATMULS = re.compile(r"\w+_proj|[qkvo]|wi(_[01])?|wo|fc[12]")
 FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")  # RoPE types that do not depend on the sequence length
 
 
@@ -33,17 +49,26 @@ def has_whole_attention(config: Any) -> bool:
     return config.model_type in LLAMA_TYPES and not getattr(config, "sliding_window", None)
 
 
+def adapts_only_blocks(targets: Sequence[str] | str) -> bool:
+    """Whether an adapter with these targets of peft's is sure to be no obstacle."""
+    if isinstance(targets, str):
+        return targets == "all-linear"
+    return all(BLOCK_MATMULS.fullmatch(target.rpartition(".")[2]) for target in targets)
+
+
 def obstacle(network: Any) -> str | None:
     """Why the model cannot be fused, if it cannot."""
-    config = network.config
-    if config.model_type not in (*PRE_NORM, *T5_TYPES, *LLAMA_TYPES):
+    config = _text_config(network)
+    if config.model_type not in (*PRE_NORM, *T5_TYPES, *LLAMA_TYPES, *GEMMA_TYPES):
         return f"it is a {config.model_type}"
     if _activation(config) not in ACTIVATIONS:
         return "of its activation function"
-    if config.model_type in LLAMA_TYPES and not has_whole_attention(config):
-        return "its attention has a sliding window"
-    if config.model_type in LLAMA_TYPES and network.model.rotary_emb.rope_type not in FIXED_ROTATIONS:
-        return "its rotations change with the length"
+    if getattr(config, "use_bidirectional_attention", False):
+        return "its attention looks ahead"
+    if not config.is_encoder_decoder:
+        kinds = network.get_decoder().rotary_emb.rope_type  # in Gemma 3, one for each type of layer
+        if not {*(kinds.values() if isinstance(kinds, dict) else [kinds])} <= {*FIXED_ROTATIONS}:
+            return "its rotations change with the length"
     if any(hasattr(m, "base_layer") and not isinstance(m.base_layer, nn.Linear) for m in network.modules()):
         return "its adapter changes more than linear layers"
     if hasattr(_head(network), "base_layer"):
@@ -56,21 +81,20 @@ class Fuser:
 
     def __init__(self, packer: Packer) -> None:
         self.packer = packer
-        self._outputs: dict[tuple[int, int], Linear] = {}
+        self._outputs: dict[tuple[Tensor, int], Linear] = {}
 
     @torch.no_grad()
     def fuse(self, network: Any, vocab_size: int, limits: tuple[int, int]) -> FusedBackend | CausalBackend:
-        config, head = network.config, _head(network).weight
+        config, head = _text_config(network), _head(network).weight
         self.activation = ACTIVATIONS[_activation(config)]
-        if (id(head), vocab_size) not in self._outputs:
+        if (head, vocab_size) not in self._outputs:
             scale = config.d_model**-0.5 if getattr(config, "scale_decoder_outputs", False) else 1
             bias = network.final_logits_bias[0, :vocab_size] if hasattr(network, "final_logits_bias") else None
-            self._outputs[id(head), vocab_size] = self.packer.linear(
-                head[:vocab_size] if scale == 1 else head[:vocab_size] * scale, bias
-            )
-        output = self._outputs[id(head), vocab_size]
-        if config.model_type in LLAMA_TYPES:
-            return CausalBackend(self._llama(network.model), output, limits)
+            self._outputs[head, vocab_size] = self.packer.output(head[:vocab_size], bias, scale)
+        output = self._outputs[head, vocab_size]
+        if not config.is_encoder_decoder:
+            cap = getattr(config, "final_logit_softcapping", None)
+            return CausalBackend(self._llama(network.get_decoder()), Capped(output, cap) if cap else output, limits)
         read: Any = self._t5 if config.model_type in T5_TYPES else partial(self._bart, PRE_NORM[config.model_type])
         return FusedBackend(read(network.get_encoder()), read(network.get_decoder()), output, limits)
 
@@ -137,24 +161,41 @@ class Fuser:
         )
 
     def _llama(self, stack: Any) -> Stack:
+        config, embeddings = stack.config, stack.embed_tokens
+        is_gemma = config.model_type in GEMMA_TYPES
+
         def layer(block: Any) -> Layer:
-            attn, dense, config = block.self_attn, block.mlp, stack.config
-            heads = Heads(config.num_attention_heads, config.num_key_value_heads, attn.head_dim, attn.scaling)
+            attn, dense = block.self_attn, block.mlp
+            window = getattr(attn, "sliding_window", getattr(config, "sliding_window", None)) or 0
+            sizes = config.num_attention_heads, config.num_key_value_heads, attn.head_dim
+            heads = Heads(*sizes, attn.scaling, getattr(attn, "attn_logit_softcapping", None) or 0, window)
             head_norm = _head_norm(attn, heads) if hasattr(attn, "q_norm") else None
             norm, parts = _rms_norm(block.input_layernorm), [attn.q_proj, attn.k_proj, attn.v_proj]
+            attention = self._attention(norm, parts, attn.o_proj, heads, head_norm)
             expand = self._matmul([dense.gate_proj], activation=self.activation)
             contract, gate = self._matmul([dense.down_proj]), self._matmul([dense.up_proj])
-            return Layer(
-                True,
-                self._attention(norm, parts, attn.o_proj, heads, head_norm),
-                FeedForward(_rms_norm(block.post_attention_layernorm), expand, contract, gate),
-            )
+            between = _rms_norm(block.post_attention_layernorm)
+            if not is_gemma:
+                return Layer(True, attention, FeedForward(between, expand, contract, gate))
+            before, after = _rms_norm(block.pre_feedforward_layernorm), _rms_norm(block.post_feedforward_layernorm)
+            attention = replace(attention, output=Normed(attention.output, between))
+            return Layer(True, attention, FeedForward(before, expand, Normed(contract, after), gate))
 
-        # Casting the model may have rounded its own copy of the frequencies.
-        exact = type(stack.rotary_emb)(stack.config)
-        rotary = Rotary(exact.inv_freq.to(stack.embed_tokens.weight.device), exact.attention_scaling)
-        embedding = Embedding(stack.embed_tokens.weight.detach())
-        return Stack(embedding, [*map(layer, stack.layers)], _rms_norm(stack.norm), rotary=rotary)
+        exact = type(stack.rotary_emb)(config)  # casting the model may have rounded its own frequencies
+
+        def rotary(kind: str) -> Rotary | None:
+            found = getattr(exact, f"{kind}inv_freq", None)
+            scale = getattr(exact, f"{kind}attention_scaling", 1)
+            return None if found is None else Rotary(found.detach().clone().to(embeddings.weight.device), scale)
+
+        scale = float(embeddings.embed_scale.to(embeddings.weight.dtype)) if is_gemma else 1
+        return Stack(
+            Embedding(embeddings.weight.detach(), scale),
+            [*map(layer, stack.layers)],
+            _rms_norm(stack.norm),
+            rotary=rotary("") or rotary("full_attention_"),
+            near_rotary=rotary("sliding_attention_"),
+        )
 
     def _attention(
         self, norm: Transform, parts: list[Any], output: Any, heads: Heads, head_norm: Any = None
@@ -183,20 +224,22 @@ def _adapter(module: Any) -> tuple[Tensor, Tensor]:
     return down.to(module.base_layer.weight), up.to(module.base_layer.weight)
 
 
-def _rms_norm(module: Any) -> Transform:
-    weight, eps = module.weight.detach(), module.variance_epsilon
-    if weight.dtype == torch.float16:  # its input may be a float32 residual
-        wide = weight.float()
-        return lambda x: torch.rms_norm(x, weight.shape, weight if x.dtype == weight.dtype else wide, eps).half()
-    return lambda x: torch.rms_norm(x, weight.shape, weight, eps)
+def _rms_norm(module: Any) -> RMSNorm:
+    if hasattr(module, "variance_epsilon"):
+        return RMSNorm(module.weight.detach(), module.variance_epsilon)
+    return RMSNorm(module.weight.detach() + 1, module.eps)  # Gemma's
 
 
 def _head_norm(attention: Any, heads: Heads) -> Transform:
-    queries, keys = attention.q_norm, attention.k_norm
-    weights = torch.cat([queries.weight.expand(heads.queries, -1), keys.weight.expand(heads.keys, -1)])
-    return lambda x: torch.rms_norm(x, (heads.width,), None, queries.variance_epsilon).mul_(weights)
+    queries, keys = _rms_norm(attention.q_norm), _rms_norm(attention.k_norm)
+    return HeadNorm(torch.cat([queries.weight.expand(heads.queries, -1), keys.weight.expand(heads.keys, -1)]), keys.eps)
+
+
+def _text_config(network: Any) -> Any:
+    """The larger Gemma 3 models also read images."""
+    return network.config.text_config if network.config.model_type == "gemma3" else network.config
 
 
 def _activation(config: Any) -> str:
-    names = ("dense_act_fn", "activation_function", "hidden_act")
+    names = ("dense_act_fn", "activation_function", "hidden_activation", "hidden_act")
     return next(getattr(config, name) for name in names if hasattr(config, name))

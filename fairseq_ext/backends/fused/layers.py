@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fairseq_ext.backends.fused.attention import Heads
-from fairseq_ext.backends.fused.linear import Matmul
+from fairseq_ext.backends import kernels
+from fairseq_ext.backends.fused.attention import Heads, capped
 from fairseq_ext.backends.fused.positions import RelativeBias, Rotary
 
 Transform = Callable[[Tensor], Tensor]
@@ -19,8 +19,8 @@ class Attention:
     """Self-attention's `project` gives q, k and v; cross-attention's gives only q."""
 
     norm: Transform
-    project: Matmul
-    output: Matmul
+    project: Transform
+    output: Transform
     heads: Heads
     head_norm: Transform | None = None  # of each head of the queries and keys
 
@@ -28,12 +28,32 @@ class Attention:
 @dataclass(frozen=True)
 class FeedForward:
     norm: Transform
-    expand: Matmul
-    contract: Matmul
-    gate: Matmul | None = None
+    expand: Transform
+    contract: Transform
+    gate: Transform | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.contract(self.expand(x).mul_(self.gate(x)) if self.gate else self.expand(x))
+
+
+@dataclass(frozen=True)
+class Normed:
+    """Gemma normalises what each block adds."""
+
+    matmul: Transform
+    norm: Transform
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.norm(self.matmul(x))
+
+
+@dataclass(frozen=True)
+class Capped:
+    matmul: Transform
+    cap: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return capped(self.matmul(x), self.cap)
 
 
 @dataclass(frozen=True)
@@ -42,7 +62,7 @@ class Layer:
     self_attention: Attention
     feed_forward: FeedForward
     cross_attention: Attention | None = None
-    project_source: Matmul | None = None  # the encoder's output -> cross-attention's keys and values
+    project_source: Transform | None = None  # the encoder's output -> cross-attention's keys and values
 
     def __call__(
         self,
@@ -97,9 +117,14 @@ class Stack:
     final_norm: Transform | None
     relative_bias: RelativeBias | None = None
     rotary: Rotary | None = None
+    near_rotary: Rotary | None = None  # for the layers with a sliding window, if theirs differs
 
-    def rotation(self, positions: Tensor) -> Callable[[Tensor], None] | None:
-        return self.rotary.at(positions, self.embedding.table.dtype) if self.rotary else None
+    def rotations(self, positions: Tensor) -> list[Callable[[Tensor], None] | None]:
+        """One for each layer."""
+        far, near = (
+            each and each.at(positions, self.embedding.table.dtype) for each in (self.rotary, self.near_rotary)
+        )
+        return [near if near and layer.self_attention.heads.window else far for layer in self.layers]
 
     def finish(self, x: Tensor) -> Tensor:
         return self.final_norm(x) if self.final_norm else x
@@ -111,3 +136,29 @@ class LayerNorm:
 
     def __call__(self, x: Tensor) -> Tensor:
         return torch.layer_norm(x, self.shape, self.weight, self.bias, self.eps)
+
+
+@dataclass(frozen=True)
+class RMSNorm:
+    weight: Tensor
+    eps: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if x.is_cpu and x.dtype == self.weight.dtype == torch.float32:
+            rows = x.numpy()
+            out = kernels.empty(*rows.shape)
+            kernels.norms.rms_norm.over(out.size)(rows, self.weight.numpy(), self.eps, out)
+            return torch.from_numpy(out)
+        # In float16, the input may be a float32 residual.
+        return torch.rms_norm(x, self.weight.shape, self.weight.to(x.dtype), self.eps).to(self.weight.dtype)
+
+
+@dataclass(frozen=True)
+class HeadNorm:
+    """RMSNorm of each head, (tokens, heads, D)."""
+
+    weights: Tensor  # (heads, D)
+    eps: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.rms_norm(x, self.weights.shape[1:], None, self.eps).mul_(self.weights)

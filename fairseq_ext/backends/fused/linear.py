@@ -1,5 +1,6 @@
 """Matmuls, with weights laid out once for the fastest kernel that the machine has."""
 
+import copy
 import functools
 from collections.abc import Callable
 
@@ -24,7 +25,7 @@ class Linear:
     def __init__(self, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> None:
         weight = weight.detach()
         self.bias = None if bias is None else bias.detach()
-        self.activate, (self.operation, self.algorithm) = ACTIVATIONS[activation]
+        self._activate_with(activation)
         self.packed = weight.device.type == "cpu" and can_pack(weight.dtype)
         self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS) if self.packed else weight
 
@@ -38,6 +39,15 @@ class Linear:
         ):  # oneDNN builds and keeps a kernel for every row count, so pad to one of eight counts for each doubling
             return self.multiply_packed(F.pad(x, (0, 0, 0, spare)))[:rows]
         return self.multiply_packed(x)
+
+    def activated(self, activation: str) -> "Linear":
+        """The same weights, with another activation."""
+        other = copy.copy(self)
+        other._activate_with(activation)
+        return other
+
+    def _activate_with(self, activation: str) -> None:
+        self.activate, (self.operation, self.algorithm) = ACTIVATIONS[activation]
 
     def multiply_packed(self, x: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, self.operation, [], self.algorithm)

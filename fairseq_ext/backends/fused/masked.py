@@ -6,21 +6,24 @@ steps have the same shapes, and `attend` reads no tensor on the host.
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from fairseq_ext.backends.fused.attention import Encoded, Heads, attend, hiding
+from fairseq_ext.backends.fused.attention import Encoded, Heads, attend, beyond_window, hiding
 from fairseq_ext.backends.fused.positions import RelativeBias
 
 WINDOW_STRIDE = 32
 
 
 class MaskedKVCache:
-    def __init__(self, like: Tensor, layers: int, rows: int, heads: Heads, relative: RelativeBias | None) -> None:
-        self.keys_values = like.new_zeros(layers, rows, 2, heads.keys, 0, heads.width)
+    def __init__(self, like: Tensor, rows: int, heads: Sequence[Heads], relative: RelativeBias | None) -> None:
+        """`heads` are each layer's."""
+        self.keys_values = like.new_zeros(len(heads), rows, 2, heads[0].keys, 0, heads[0].width)
         self.ancestry = like.new_zeros(rows, 1, 0)  # a bias, (R, W, window)
-        self.scale, self.relative = heads.scale, relative
+        self.heads, self.relative, self.sliding_window = heads, relative, max(each.window for each in heads)
+        self.padding: Tensor | None = None  # marks the first tokens, (R, some); kept only for a sliding window
         self.positions = like.new_zeros(0, dtype=torch.long)  # of each slot's token
         self.used = self.length = 0
 
@@ -30,29 +33,37 @@ class MaskedKVCache:
 
     def append_sequence(self, length: int, padding: Tensor | None) -> None:
         self.claim(length)
+        if padding is not None and self.sliding_window:
+            self.padding = torch.nn.functional.pad(padding, (self.length, 0))
         self.ancestry[:, 0, self.slots] = 0 if padding is None else hiding(padding, self.ancestry.dtype)
         future = torch.arange(self.ancestry.size(2), device=self.slots.device) > self.slots[:, None]
         self._set_bias(self.ancestry + hiding(future, self.ancestry.dtype), self.slots - self.slots[0] + self.length)
         self.length += length
+        self._slide()
 
     def append_children(self, parents: Tensor) -> None:
         self.claim(parents.size(1))
         self.ancestry = self.inherited(parents)
         self._set_bias(self.ancestry, torch.full_like(self.slots, self.length))
         self.length += 1
+        self._slide()
 
     def attend(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
         window = self.keys_values[layer].movedim(3, 1)[:, : self.ancestry.size(2)]
         window.index_copy_(1, self.slots, keys_values.unflatten(0, (len(window), -1)))
-        return attend(queries, window, self.bias, self.scale)
+        heads = self.heads[layer]
+        return attend(queries, window, self.near_bias if heads.window else self.bias, heads)
 
     def keep(self, rows: Tensor) -> None:
         self.keys_values, self.ancestry = self.keys_values[:, rows], self.ancestry[rows]
+        self.padding = None if self.padding is None else self.padding[rows]
 
     def join(self, others: Sequence["MaskedKVCache"]) -> None:
         """Their rows come after its own."""
         self.keys_values = torch.cat([each.keys_values for each in (self, *others)], 1)
         self.ancestry = torch.cat([each.ancestry for each in (self, *others)])
+        if self.padding is not None:  # members may have prompts of their own
+            self.padding = torch.cat([cast(Tensor, each.padding) for each in (self, *others)])
 
     def inherited(self, parents: Tensor) -> Tensor:
         """The ancestry of children that take the newest slots."""
@@ -60,10 +71,20 @@ class MaskedKVCache:
         return ancestry.scatter_(2, self.slots[None, :, None].expand(len(parents), -1, -1), 0)
 
     def _set_bias(self, visible: Tensor, positions: Tensor) -> None:
-        self.bias = visible[:, None]
-        if self.relative:
+        self.bias = self.near_bias = visible[:, None]
+        if self.relative or self.sliding_window:
             self.positions.index_copy_(0, self.slots, positions)
+        if self.relative:
             self.bias = self.bias + self.relative(positions, self.positions)
+
+    def _slide(self) -> None:
+        if self.outgrows_window(0):
+            far = beyond_window(self.positions[self.slots], self.positions, self.sliding_window, self.padding)
+            self.near_bias = self.bias + hiding(far, self.bias.dtype)
+
+    def outgrows_window(self, steps: int) -> bool:
+        """Whether a sliding window hides anything after so many more steps."""
+        return 0 < self.sliding_window < self.length + steps
 
     def claim(self, count: int) -> None:
         self.slots = torch.arange(self.used, self.used + count, device=self.ancestry.device)
@@ -86,7 +107,7 @@ class MaskedCrossKVCache:
             self.keep(sources)
 
     def attend(self, layer: int, queries: Tensor) -> Tensor:
-        return attend(queries, self.keys_values[layer], self.padding[:, None, None], self.heads.scale)
+        return attend(queries, self.keys_values[layer], self.padding[:, None, None], self.heads)
 
     def keep(self, rows: Tensor) -> None:
         self.keys_values, self.padding = [part[rows] for part in self.keys_values], self.padding[rows]

@@ -1,47 +1,58 @@
-"""Int8 matmuls, on a CPU.
+"""Int8 matmuls, on a CPU. Each row of inputs has its own scales, so that no sentence depends on its batch."""
 
-Weights have a scale for each output. Inputs have one for each row, so that no sentence depends on its batch.
-"""
+import math
+from typing import Any
 
-import functools
-
+import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_ext.backends.fused.linear import ACTIVATIONS, TYPICAL_ROWS, Linear
+from fairseq_ext.backends import kernels
+from fairseq_ext.backends.fused.linear import ACTIVATIONS, Linear
 
-TINY = 1e-30
-MIDDLE = 128.5  # the zero point, and the half that makes truncation round
+GROUP = 128  # the most inputs that share a scale
+EXACT_MARGIN = 5.0  # nats below the best logit
 
 
 class QuantisedLinear(Linear):
-    def __init__(self, weight: Tensor, bias: Tensor | None = None, activation: str = "none", levels: int = 0) -> None:
-        weight, self.packed = weight.detach(), True
-        self.bias = None if bias is None else bias.detach()
-        self.activate = ACTIVATIONS[activation][0]
-        self.scales = weight.abs().amax(1).clamp_(min=TINY) / (levels or weight_levels())
-        self.zeros = torch.zeros(len(weight), dtype=torch.int32)
-        self.middles = torch.full(weight.shape[1:], MIDDLE)  # a vector, since torch does not vectorise a scalar here
-        integers = weight.div(self.scales[:, None]).round_().to(torch.int8)
-        self.weight = torch.ops.onednn.qlinear_prepack(integers, [TYPICAL_ROWS, weight.size(1)])
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, activation: str = "none", group: int = 0) -> None:
+        packed = torch.empty(kernels.int8.packed_shape(*weight.shape, group or GROUP), dtype=torch.uint8)
+        scales, padded_bias = torch.zeros(2, len(packed) * kernels.tiles.COLUMNS)
+        kernels.int8.pack.over(weight.numel())(weight.detach().contiguous().numpy(), packed.numpy(), scales.numpy())
+        if bias is not None:
+            padded_bias[: len(weight)] = bias.detach()
+        self.__setstate__((len(weight), activation, packed, scales, padded_bias))
 
-    def multiply_packed(self, x: Tensor) -> Tensor:
-        steps = x.abs().amax(1, keepdim=True).div_(127).clamp_(min=TINY)
-        integers = torch.addcdiv(self.middles, x, steps).short().byte()  # faster than in one cast
-        y = torch.ops.onednn.qlinear_pointwise.default(
-            integers, 1.0, 128, self.weight, self.scales, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-        return self.activate(y.mul_(steps) if self.bias is None else torch.addcmul(self.bias, y, steps, out=y))
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.state
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.state, (self.outputs, activation, *tensors) = state, state
+        self.arguments = *(tensor.numpy() for tensor in tensors), 0.0 if activation == "relu" else -math.inf
+        self.activate = ACTIVATIONS["none" if activation == "relu" else activation][0]
+        self.work = tensors[0].numel() // 4
+
+    def _activate_with(self, activation: str) -> None:
+        self.__setstate__((self.outputs, activation, *self.state[2:]))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.activate(torch.from_numpy(self.multiply(x.contiguous().numpy())))
+
+    def multiply(self, rows: np.ndarray) -> np.ndarray:
+        out = kernels.empty(len(rows), self.outputs)
+        kernels.int8.multiply.over(self.work * len(rows))(rows, *self.arguments, out)
+        return out
 
 
-@functools.cache
-def weight_levels() -> int:
-    """The largest int8 weight that this CPU multiplies exactly, or 0. Without VNNI, 127 overflows a 16-bit sum."""
-    x, weight = torch.ones(32, 64), torch.ones(64, 64)
-    for levels in (127, 63):
-        try:
-            if torch.allclose(QuantisedLinear(weight, levels=levels)(x), x @ weight):
-                return levels
-        except (AttributeError, RuntimeError):
-            break
-    return 0
+class PreviewedOutput(Linear):
+    """An output layer that previews every word in 8 bits, and then scores the best ones exactly."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, scale: float) -> None:
+        self.weight, self.scale = weight.detach().contiguous(), scale  # usually the embeddings' own memory
+        self.preview = QuantisedLinear(weight, bias, group=weight.size(1))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        rows = x.contiguous().numpy() * self.scale
+        logits, bias = self.preview.multiply(rows), self.preview.arguments[2]
+        kernels.softmax.rescore.over(logits.size)(rows, self.weight.numpy(), bias, EXACT_MARGIN, logits)
+        return torch.from_numpy(logits)

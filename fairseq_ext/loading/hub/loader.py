@@ -1,16 +1,23 @@
 """Loads hub models, without fairseq."""
 
 import functools
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
+from huggingface_hub import constants
 
 from fairseq_ext.backends.base import Backend
 from fairseq_ext.backends.fused import from_hub
+from fairseq_ext.backends.fused.backend import CausalBackend, FusedBackend
+from fairseq_ext.backends.fused.saving import SavedBackend
 from fairseq_ext.backends.hub import HubBackend
+from fairseq_ext.decoding.model import Model
 from fairseq_ext.decoding.options import SearchOptions
 from fairseq_ext.errors import InputError, VocabularyError
 from fairseq_ext.flags import flag_name
@@ -26,6 +33,8 @@ from fairseq_ext.loading.options import LoadOptions
 from fairseq_ext.text.directions import check_direction
 from fairseq_ext.text.layouts import Direction, Layout
 from fairseq_ext.text.prompts import Prompt
+
+LARGEST_SAVED = 2_000_000_000  # parameters; each takes a byte on disk, and an embedding four more
 
 
 class HubLoader(Loader):
@@ -86,6 +95,24 @@ class HubLoader(Loader):
         recipe.restore(module, self.sources[path].tensors())
         return module.eval()
 
+    def load(self, path: str, direction: Direction, like: torch.Tensor, search: SearchOptions | None = None) -> Model:
+        saved = self._saved_backend(self.recipes[path])
+        if saved and (found := saved.load()):
+            self._note_backend(path, None)
+            return self._model(path, direction, *found)
+        model = super().load(path, direction, like, search)
+        if saved and isinstance(model.backend, FusedBackend | CausalBackend) and model.parameters <= LARGEST_SAVED:
+            saved.save(model.backend, model.parameters)
+        return model
+
+    def _saved_backend(self, recipe: Recipe) -> SavedBackend | None:
+        """Only for a model as the hub has it, whose commit says all about it."""
+        origin, is_changed = recipe.origin, recipe.lora or recipe.own_weights
+        if not self.options.fuses_in_int8 or is_changed or os.path.isabs(origin.name) or self._sharing[origin] > 1:
+            return None
+        key = origin, len(self.symbols["target"]), transformers.__version__
+        return SavedBackend(Path(constants.HF_ASSETS_CACHE, "fairseq-ext", origin.name), key)
+
     def backend(self, module: Any, name: str) -> Backend:
         origin, network = module.recipe.origin, module.network
         sizes = len(self.symbols["target"]), length_limits(tokenizer_of(origin))
@@ -95,8 +122,13 @@ class HubLoader(Loader):
             return HubBackend(network, *sizes)
         # In training the weights change between validations, so nothing packed may be kept.
         if not (origin in self._fusers and self.members):
-            self._fusers[origin] = from_hub.Fuser(self._packer(shared_weights=self._sharing[origin] > 1))
+            self._fusers[origin] = from_hub.Fuser(self._packer(keeps_weights=self._may_be_read_unfused(origin)))
         return self._fusers[origin].fuse(network, *sizes)
+
+    def _may_be_read_unfused(self, origin: Origin) -> bool:
+        """By another model on this base, whose adapter sends it to the general backend."""
+        adapters = (recipe.lora for recipe in self.recipes.values() if recipe.origin == origin and recipe.lora)
+        return self._sharing[origin] > 1 and not all(from_hub.adapts_only_blocks(each.targets) for each in adapters)
 
     def fingerprint(self, path: str) -> Callable[..., str]:
         return lambda **keywords: self.sources[path].fingerprint(**keywords)

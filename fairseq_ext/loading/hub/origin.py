@@ -1,19 +1,23 @@
 """Where a model's files are, pinned so that they cannot change unnoticed. They are never copied."""
 
 import functools
+import json
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import huggingface_hub
 from huggingface_hub import constants
 from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub.utils import filter_repo_objects
 from tqdm import tqdm
 
 from fairseq_ext.data.digests import file_digest
 from fairseq_ext.errors import InputError
 
 SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.jinja"]  # no code
+COMMIT = re.compile("[0-9a-f]{40}")
 OTHER_FORMATS = ["*/*", "consolidated*"]
 WEIGHT_FILES = ["*.safetensors", "*_model*.bin"]  # by preference; torch reads the second with weights_only
 
@@ -25,7 +29,8 @@ class Origin(NamedTuple):
     @staticmethod
     def pin(name: str, revision: str | None = None) -> "Origin":
         if not os.path.isdir(name):
-            return Origin(name, _download(name, revision, SMALL_FILES).name)
+            is_pinned = revision and COMMIT.fullmatch(revision) and _cached_folder(Origin(name, revision))
+            return Origin(name, revision if revision and is_pinned else _download(name, revision, SMALL_FILES).name)
         if revision:
             raise InputError(f"--revision is for models on the hub, and {name} is a folder")
         if not any(Path(name).glob("*config.json")):
@@ -44,9 +49,7 @@ class Origin(NamedTuple):
                 raise InputError(f"the weights in {folder} have changed since the model was imported")
             return folder
         for pattern in WEIGHT_FILES:
-            # Shards may be missing from an interrupted download, and only the hub can tell.
-            whole = any(folder.glob(pattern)) and not any(folder.glob("*.index.json"))
-            if whole or any(_download(*self, [pattern]).glob(pattern)):
+            if _has_whole(folder, pattern) or any(_download(*self, [pattern]).glob(pattern)):
                 return folder
         raise InputError(f"{self.name} has no PyTorch weights")
 
@@ -62,12 +65,30 @@ def _files(origin: Origin) -> Path:
         if not os.path.isdir(origin.name):
             raise InputError(f"the model was imported from the folder {origin.name}, which is gone")
         return Path(origin.name)
+    return _cached_folder(origin) or _download(*origin, SMALL_FILES)
+
+
+def _cached_folder(origin: Origin) -> Path | None:
     cached = huggingface_hub.try_to_load_from_cache(origin.name, "tokenizer_config.json", revision=origin.revision)
-    return Path(cached).parent if isinstance(cached, str) else _download(*origin, SMALL_FILES)
+    return Path(cached).parent if isinstance(cached, str) else None
+
+
+def _has_whole(folder: Path, pattern: str) -> bool:
+    """Shards may be missing from an interrupted download."""
+    indices = (json.loads(index.read_bytes()) for index in folder.glob(f"{pattern}.index.json"))
+    shards = {shard for index in indices for shard in index["weight_map"].values()}
+    return any(folder.glob(pattern)) and all((folder / shard).exists() for shard in shards)
 
 
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
-    outage = _outage(name, revision)
+    listing, outage = _ask_hub(name, revision)
+    if listing and (cached := _cached_folder(Origin(name, listing.sha))):
+        names = (file.rfilename for file in listing.siblings or ())
+        wanted = filter_repo_objects(names, allow_patterns=patterns, ignore_patterns=OTHER_FORMATS)
+        if all((cached / file).exists() for file in wanted) and cached == _cached_folder(
+            Origin(name, revision or "main")
+        ):
+            return cached
     try:
         folder = huggingface_hub.snapshot_download(
             name,
@@ -86,15 +107,14 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     return Path(str(folder))
 
 
-def _outage(name: str, revision: str | None) -> Exception | None:
-    """Why the hub cannot be reached, if so. A download would wait for ever behind a firewall that never answers."""
+def _ask_hub(name: str, revision: str | None) -> tuple[Any, Exception | None]:
+    """The model's listing, or why the hub cannot be reached. Behind a silent firewall, a download never ends."""
     try:
-        huggingface_hub.HfApi().model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        return huggingface_hub.HfApi().model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT), None
     except (ValueError, HfHubHTTPError):
-        pass  # the name's fault, which the download reports
+        return None, None  # the name's fault, which the download reports
     except Exception as error:  # the HTTP library, and so its errors, differ between the client's versions
-        return error
-    return None
+        return None, error
 
 
 def _not_cached(name: str, outage: Exception) -> InputError:

@@ -1,0 +1,22 @@
+"""Numba kernels for the CPU. Numba takes half a second to start, so `kernels.NAME` imports a module at first use."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+import torch
+
+ALIGNED_FLOATS = 1 << 14
+
+
+def empty(rows: int, columns: int) -> np.ndarray:
+    """For a kernel's output. NumPy allocates sooner, but only torch aligns with the cache's lines."""
+    return (
+        np.empty((rows, columns), np.float32) if rows * columns < ALIGNED_FLOATS else torch.empty(rows, columns).numpy()
+    )
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("attention", "int8", "norms", "pruning", "selection", "softmax", "tiles"):
+        raise AttributeError(name)
+    return importlib.import_module(f"{__name__}.{name}")

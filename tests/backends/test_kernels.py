@@ -100,13 +100,15 @@ def test_rms_norm():
         {"NUMBA_CPU_NAME": "alderlake", "NUMBA_CPU_FEATURES": "+avx2,+fma,+avxvnni"},
         {"NUMBA_CPU_NAME": "skylake-avx512", "NUMBA_CPU_FEATURES": "+avx2,+fma,+avx512f,+avx512bw"},
         {"NUMBA_CPU_NAME": "generic"},
+        {"NUMBA_ENABLE_AVX": "0"},
     ],
-    ids=["threads", "avx2", "avx-vnni", "avx512", "generic"],
+    ids=["threads", "avx2", "avx-vnni", "avx512", "generic", "no-avx"],
 )
 def test_other_cpus(machine):
     if not {*filter(None, machine.get("NUMBA_CPU_FEATURES", "").split(","))} <= kernels.tiles.FEATURES:
         pytest.skip("this CPU lacks those instructions")
-    chosen = "int8 or overflow" + " or softmaxes or attention" * (machine.get("NUMBA_CPU_NAME") in (None, "haswell"))
+    in_full = "OMP_NUM_THREADS" in machine or machine.get("NUMBA_CPU_NAME") == "haswell"
+    chosen = "int8 or overflow" + " or softmaxes or attention" * in_full
     threaded = "from fairseq_ext.backends.kernels import compiling; compiling.THREADED_WORK = 0"
     program = f"import pytest; {threaded}; raise SystemExit(pytest.main([{__file__!r}, '-qk', {chosen!r}]))"
     done = subprocess.run([sys.executable, "-c", program], env=os.environ | machine, capture_output=True, text=True)

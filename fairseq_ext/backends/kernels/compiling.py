@@ -9,9 +9,12 @@ from typing import Any
 
 import numba
 import torch
-from llvmlite import binding
+from numba.core.codegen import get_host_cpu_features
 
-FEATURES = frozenset((numba.config.CPU_FEATURES or binding.get_host_cpu_features().flatten()).split(","))
+# What Numba compiles for, which its environment variables may set to less than this CPU has.
+FEATURES = frozenset(
+    (get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES).split(",")
+)
 THREADED_WORK = 200_000  # floats to pass over; less does not repay waking the threads
 
 # Multiplications and additions may be fused and reordered, but NaN and infinity keep their meaning.

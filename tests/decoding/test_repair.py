@@ -118,7 +118,8 @@ class Outcome:
 
     def __init__(self, fixtures, corpus, pair, lines, **method):
         sources, references = (read(fixtures, corpus, code, slice(-lines, None)) for code in pair.split("-"))
-        translator = Translator(paths(fixtures, "member-a"), *pair.split("-"), contrast_when="flagged", **method)
+        method |= {"contrast_when": "flagged", "no_fast": True}  # or only plain decoding would be pruned
+        translator = Translator(paths(fixtures, "member-a"), *pair.split("-"), **method)
         outputs = translator.with_method(contrast_when="always", amateur=None, source_contrast=0), translator
         outputs = [each.translate(sources) for each in outputs]
         self.chrf, self.bleu = (
@@ -155,7 +156,7 @@ def test_good_translations_stay_good(fixtures):
 def test_quotations_that_t5_copies_are_translated_and_names_stay(fixtures, downloads):
     pairs = zip(*(read(fixtures, NEWS, code, slice(500)) for code in ("en", "de")), strict=True)
     sources, references = zip(*[pair for pair in pairs if pair[0].startswith('"')][:40], strict=True)
-    translator = Translator(T5, "en", "de")
+    translator = Translator(T5, "en", "de", no_fast=True)
     repairing = translator.with_method(contrast_when="flagged")
     before, after = (sacrebleu.corpus_chrf(x.translate(sources), [references]).score for x in (translator, repairing))
     assert after > before + 3

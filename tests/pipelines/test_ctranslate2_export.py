@@ -29,14 +29,14 @@ def captions(fixtures):
 
 
 def test_a_bilingual_model_translates_as_here(toy, tmp_path):
-    ours = zip(toy.lines("en"), Translator(toy.model(), beam=1).report(toy.lines("en")), strict=True)
+    ours = zip(toy.lines("en"), Translator(toy.model(), beam=1, no_fast=True).report(toy.lines("en")), strict=True)
     ended = {line: found.text for line, found in ours if "cut" not in found.flags}  # the length limits differ
     assert len(ended) > 5 and exported(toy.model(), ended, tmp_path / "out") == list(ended.values())
 
 
 def test_a_model_with_tags_and_subwords_translates_as_here(fixtures, tmp_path):
     model, lines = fixtures / "models/member-a.pt", captions(fixtures)
-    expected = Translator(model, "en", "fr", beam=1).translate(lines)
+    expected = Translator(model, "en", "fr", beam=1, no_fast=True).translate(lines)
     assert exported(f"{model} -s en -t fr", lines, tmp_path / "full") == expected
     small = exported(f"{model} -s en -t fr --int8", lines, tmp_path / "small")
     assert sum(ours == theirs for ours, theirs in zip(expected, small, strict=True)) > len(lines) / 2
@@ -45,7 +45,7 @@ def test_a_model_with_tags_and_subwords_translates_as_here(fixtures, tmp_path):
 
 def test_a_hub_model_translates_as_here(fixtures, downloads, tmp_path):
     model, lines = "google-t5/t5-small", captions(fixtures)[:4]
-    expected = Translator(model, "en", "de", beam=1).translate(lines)
+    expected = Translator(model, "en", "de", beam=1, no_fast=True).translate(lines)
     assert exported(f"{model} -s en -t de", lines, tmp_path / "out") == expected
 
 

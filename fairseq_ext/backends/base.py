@@ -39,7 +39,7 @@ class Session(Protocol):
         """Extend hypothesis `parents[r, w]` of row r by `tokens[r, w]`. (R, W) -> logits (R, W, V)."""
 
     def keep(self, rows: Tensor) -> None:
-        """Drop all rows but these, as when sentences finish."""
+        """Go on with these rows, in this order. Any may repeat."""
 
 
 class Backend(Protocol):

@@ -90,7 +90,11 @@ class GeneralSession:
         return self.logits(self.tokens, incremental=self.incremental)[:, -1].view(*tokens.shape, -1)
 
     def keep(self, rows: Tensor) -> None:
-        self._reorder(flat_rows(rows, self.width))
+        order = flat_rows(rows, self.width)
+        if len(order) == len(self.tokens):  # fairseq's cross-attention reorders its cache only if the count changes
+            self._reorder(torch.cat([order, order[:1]]))
+            order = torch.arange(len(order), device=order.device)
+        self._reorder(order)
 
     def logits(self, tokens: Tensor, *, incremental: bool) -> Tensor:
         state = {"incremental_state": self.state} if incremental else {}

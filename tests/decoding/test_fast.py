@@ -2,10 +2,14 @@
 
 import math
 
+import numpy as np
 import pytest
+import torch
 from commands import Core, assert_same, generate, searcher_of
 from real_data import CAPTIONS, read
 from sacrebleu import corpus_chrf
+from tiny_hub import ENGLISH
+from toy import ARCHITECTURES
 
 from fairseq_ext import InputError, Translator
 from fairseq_ext.backends.fused.quantised import PreviewedOutput
@@ -55,6 +59,27 @@ def test_with_no_room_it_is_greedy(toy, members, monkeypatch):
 def test_output_does_not_depend_on_the_batch(toy, members, method):
     flags = f"{toy.flags('m2m')} {members} {method} --fast"
     assert_same(generate(f"{flags} --batch-size 12"), generate(f"{flags} --batch-size 1"), 0.05)
+
+
+@pytest.mark.parametrize("model", ["pre-norm", "projected", "lstm", "fconv", "t5", "pegasus", "gpt2"])
+def test_rows_that_are_reordered_or_repeated_keep_their_source_and_history(toy, hub, model):
+    """Pruning can move rows between sentences while their number stays."""
+    path, lines = (toy.model(model), toy.lines("en")) if model in ARCHITECTURES else (hub(model)[0], ENGLISH)
+    core, order = Core(f"--path {path} -s en -t de"), [2, 0, 0]
+    requests = [[(core.tokenizer.encode(line), core.direction)] for line in lines[:3]]
+    tokens = np.array([[5], [6], [7]])
+
+    @torch.inference_mode()
+    def logits(before, after):
+        views = Views(core.decoder.models, [requests[row] for row in before], {})
+        views.group(core.decoder.stacker)
+        views.step(tokens[before], tokens * 0)
+        if after:
+            views.keep(torch.tensor(after))
+        views.step(tokens, tokens * 0)
+        return views.logits().members[0].logits
+
+    torch.testing.assert_close(logits([0, 1, 2], order), logits(order, None), atol=1e-4, rtol=1e-4)
 
 
 def test_only_live_rows_are_computed_unless_the_whole_beam_is_wanted(toy, monkeypatch):

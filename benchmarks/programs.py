@@ -44,7 +44,8 @@ def ctranslate2(
     else:
         if not pieces:
             from huggingface_hub import hf_hub_download
-        subwords = sentencepiece.SentencePieceProcessor(model_file=pieces or hf_hub_download(paths[0], "spiece.model"))
+        file = pieces or hf_hub_download(paths[0], "spiece.model", local_files_only=True)
+        subwords = sentencepiece.SentencePieceProcessor(model_file=file)
         decode, tag = subwords.decode_pieces, pieces and "__de__"
 
         def encode(line: str) -> list[str]:

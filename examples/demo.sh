@@ -20,9 +20,9 @@ show() { echo "\$ $*" >&2; "$@"; }
 summary() { python "$examples/demo_summary.py" "$1"; }
 translate() { show fairseq-ext translate -s en -t de -i text.en --contrast-when flagged --quiet "$@"; }
 
-echo "Translating with plain transformers" >&2
-python "$examples/demo_baseline.py" $small text.en lines.de sentences.de
 translate --path $small -o small.de --report report.jsonl
+echo "Translating with plain transformers" >&2
+HF_HUB_OFFLINE=1 python "$examples/demo_baseline.py" $small text.en lines.de sentences.de # it is downloaded by now
 summary comparison
 
 translate --path $base -o base.de

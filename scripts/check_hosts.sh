@@ -9,12 +9,12 @@
 #   pipeline                Python 3.10 and fairseq with its own pins: a copy of the folder, then the wheel
 #   conda                   conda-forge's fairseq
 #
-# It needs git, a C++ compiler, micromamba, and python3.10 to python3.13 on the PATH. Each environment takes up to 7 GB.
+# It needs git, a C++ compiler, micromamba, and python3.10 to python3.15 on the PATH. Each environment takes up to 7 GB.
 set -euo pipefail
 
-CASES=(pip-3.11 uv-3.10 uv-3.11 uv-3.12 uv-3.13 pipeline conda)
+CASES=(pip-3.15 uv-3.10 uv-3.11 uv-3.12 uv-3.13 uv-3.14 uv-3.15 pipeline conda)
 SOURCES=${SOURCES:-wheel sdist git}
-TORCH=${TORCH:-torch} # such as torch==2.13.0; by default the newest that the installer finds
+TORCH=${TORCH:-torch} # such as torch==2.16.0; by default the newest that the installer finds
 
 repository=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)

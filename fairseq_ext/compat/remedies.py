@@ -5,12 +5,13 @@ The start-up hook runs this file by path, so that stock commands work too. It mu
 
 import argparse
 import collections
-import contextlib
 import functools
 import importlib
 import importlib.util
+import multiprocessing
 import os
 import pickle
+import runpy
 import sys
 import types
 import typing
@@ -19,8 +20,8 @@ from typing import Any
 import numpy as np
 import omegaconf
 import torch
-from fairseq import checkpoint_utils, utils
-from fairseq.data import token_block_dataset
+from fairseq import binarizer, checkpoint_utils, utils
+from fairseq.data import dictionary, iterators, token_block_dataset
 from fairseq.dataclass import utils as dataclass_utils
 from fairseq.logging import meters
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
@@ -39,8 +40,9 @@ def apply() -> None:
     _mend_encoder_layer()
     _keep_bf16_off_tpu()
     _find_plugin_by_name()
+    _keep_forking()
     # Language-model data is cut with np.compat.long, which NumPy 2 has dropped.
-    token_block_dataset.np = types.SimpleNamespace(**{**vars(np), "compat": types.SimpleNamespace(long=np.int64)})
+    token_block_dataset.np = _replacing(np, compat=types.SimpleNamespace(long=np.int64))
 
 
 def checkpoint_classes() -> Any:
@@ -70,18 +72,23 @@ def checkpoint_classes() -> Any:
 
 def _allow_checkpoint_classes() -> None:
     load = checkpoint_utils.load_checkpoint_to_cpu
+    load_any_format = runpy.run_path(os.path.join(os.path.dirname(__file__), "legacy_format.py"))["load"]
 
     @functools.wraps(load)
     def load_checkpoint_to_cpu(path: str, *args: Any, **kwargs: Any) -> Any:
         quick = sys.modules.get(f"{PLUGIN}.loading.fairseq.quick_loading")
+        read = (quick and quick.mapper(path)) or load_any_format
+        checkpoint_utils.torch = _replacing(torch, load=read)
         try:
-            with checkpoint_classes(), quick.mapping(path) if quick else contextlib.nullcontext():
+            with checkpoint_classes():
                 return load(path, *args, **kwargs)
         except pickle.UnpicklingError:
             # torch's message advises turning the check off. Where the plugin is in use, it raises its own.
             if ours := sys.modules.get(f"{PLUGIN}.loading.checkpoints"):
                 ours.read_checkpoint(path)
             raise
+        finally:
+            checkpoint_utils.torch = torch
 
     # Before 2.6 torch does not restrict loading, and there is nothing to mend.
     if torch.__version__ >= "2.6":
@@ -120,6 +127,28 @@ def _keep_bf16_off_tpu() -> None:
         return to_overrides(args)
 
     dataclass_utils.override_module_args = override_module_args
+
+
+def _keep_forking() -> None:
+    """From Python 3.14 a worker starts afresh by default: it imports torch for seconds, and needs its data pickled."""
+
+    def context() -> Any:
+        chosen = multiprocessing.get_start_method(allow_none=True)
+        return multiprocessing.get_context("spawn" if chosen == "spawn" else "fork")
+
+    def data_loader(*args: Any, **kwargs: Any) -> Any:
+        workers_context = context() if kwargs.get("num_workers") else None
+        return torch.utils.data.DataLoader(*args, multiprocessing_context=workers_context, **kwargs)
+
+    if sys.platform == "linux" and sys.version_info >= (3, 14):
+        binarizer.Pool = dictionary.Pool = lambda processes: context().Pool(processes)
+        data = _replacing(torch.utils.data, DataLoader=data_loader)
+        iterators.torch = _replacing(torch, utils=_replacing(torch.utils, data=data))
+
+
+def _replacing(module: types.ModuleType, **names: Any) -> Any:
+    """A stand-in for one of fairseq's files, so that all other code keeps the real module."""
+    return types.SimpleNamespace(**{**vars(module), **names})
 
 
 def _find_plugin_by_name() -> None:

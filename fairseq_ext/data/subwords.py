@@ -11,6 +11,7 @@ import sentencepiece
 from fairseq.data import Dictionary
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.processes import can_fork
 from fairseq_ext.text.lines import plain_line, read_lines
 
 MODEL = "spm.model"
@@ -37,7 +38,8 @@ def train_sentencepiece(files: Sequence[str], size: int, model: Path) -> None:
         raise InputError("a SentencePiece model is trained on --train or --mono text: give some, or a model")
     # The C++ trainer ignores signals until it ends, which takes minutes, so it runs in a process that can be killed.
     outcome, report = multiprocessing.Pipe(duplex=False)
-    trainer = multiprocessing.Process(target=_run_trainer, args=(files, size, model, report))
+    context: Any = multiprocessing.get_context("fork" if can_fork() else None)
+    trainer = context.Process(target=_run_trainer, args=(files, size, model, report))
     trainer.start()
     try:
         report.close()

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairseq_ext.compat.hub_timeouts import cap_hub_timeouts
 from fairseq_ext.errors import InputError
 from fairseq_ext.libraries import require
 from fairseq_ext.text.languages import is_one_language
@@ -104,6 +105,7 @@ def load_encoder(name: str) -> Encoder:
     require("--similarity-model", "sentence_transformers", "language_data")
     if not name or os.path.isfile(name):
         raise InputError(f"the similarity model must be a name on the hub or a folder, not {name!r}")
+    cap_hub_timeouts()
     with _quietly():
         from sentence_transformers import SentenceTransformer
 

@@ -7,7 +7,6 @@ import os
 import pickle
 import re
 import sys
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 
 import torch
 
+from fairseq_ext.compat import legacy_format
 from fairseq_ext.compat.guest import import_fairseq
 from fairseq_ext.errors import InputError
 from fairseq_ext.text.layouts import Direction
@@ -90,7 +90,7 @@ def read_checkpoint(path: str) -> dict[str, Any]:
 
 def _load(path: str) -> Any:
     """A hub model's checkpoint holds only plain values, and so needs no fairseq."""
-    load = functools.partial(torch.load, path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    load = functools.partial(legacy_format.load, path, map_location="cpu", weights_only=True, mmap=True)
     if "fairseq" not in sys.modules:
         with contextlib.suppress(pickle.UnpicklingError):
             return load()

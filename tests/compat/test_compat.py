@@ -1,6 +1,7 @@
 """The start-up hook and the remedies."""
 
 import argparse
+import os
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from fairseq import checkpoint_utils
+from fairseq.data import EpochBatchIterator, FairseqDataset
 from fairseq.logging.meters import AverageMeter
 from omegaconf import OmegaConf
 
@@ -74,3 +76,12 @@ def test_a_missing_fairseq_gets_its_install_command(toy, tmp_path):
     result = subprocess.run(command, cwd=tmp_path, input="", capture_output=True, text=True)
     assert result.returncode == 1
     assert re.fullmatch(r"fairseq-ext: error: .* pip install .*--no-deps fairseq==0\.12\.2\n", result.stderr)
+
+
+def test_data_loaders_fork_so_their_datasets_need_no_pickling():
+    class Local(FairseqDataset):
+        def __getitem__(self, index):
+            return index, os.getpid()
+
+    ((number, process),) = next(EpochBatchIterator(Local(), dict, [[7]], num_workers=1).next_epoch_itr()).items()
+    assert number == 7 and process != os.getpid()

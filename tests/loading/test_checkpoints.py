@@ -55,9 +55,11 @@ class Payload:
         ("ext", "export code.pt -o out"),
     ],
 )
-def test_checkpoint_that_holds_code_is_not_run(toy, command, flags, tmp_path, monkeypatch):
+@pytest.mark.parametrize("legacy", [False, True])
+def test_checkpoint_that_holds_code_is_not_run(toy, command, flags, legacy, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    torch.save({**read_checkpoint(toy.model()), "extra": Payload()}, "code.pt")
+    state = {**read_checkpoint(toy.model()), "extra": Payload()}
+    torch.save(state, "code.pt", _use_new_zipfile_serialization=not legacy)
     training = f"{ARCHITECTURES['pre-norm']} {TRAINING} --max-update 1" if command == "train" else ""
     with pytest.raises(InputError, match=r"code\.pt is refused: loading it would run .*mkdir"):
         ext(flags) if command == "ext" else run(command, f"{toy.flags()} {training} {flags.format(good=toy.model())}")

@@ -37,6 +37,13 @@ def test_a_model_that_is_not_cached(name, tmp_path):
     assert not list(tmp_path.glob("*model*"))
 
 
+@pytest.mark.parametrize("name", ["refused"], indirect=True)
+def test_a_timeout_of_years_still_tries_to_connect(name, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    with pytest.raises(InputError, match=r"cannot be reached: .*Connection refused"):
+        Translator(name, "en", "de")
+
+
 def test_a_download_that_stopped_before_the_weights(hub, name):
     (put_in_cache(hub("t5")[0], name) / "model.safetensors").unlink()
     with pytest.raises(InputError, match="cache lacks all or part of it, and the hub cannot be reached"):

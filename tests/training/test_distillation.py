@@ -107,7 +107,8 @@ def test_a_hub_student_that_is_its_teacher_has_no_divergence(hub, train, family,
     prompt = f"-s en -t de --prompt-examples {tmp_path}/examples" if family in ("llama", "gemma", "gpt2") else ""
     path = ext(f"import {hub(family)[0]} -o {tmp_path}/model {prompt}").strip()
     ext(f"prepare -s en -t de --train {tmp_path}/text --valid {tmp_path}/text --hub-model {path} -o {tmp_path}/bin")
-    ext(f"translate --path {path} -s en -t de -i {tmp_path}/text.en --max-len-b 9 --save-soft-targets {tmp_path}/store")
+    saving = f"--no-fast --max-len-b 9 --save-soft-targets {tmp_path}/store"
+    ext(f"translate --path {path} -s en -t de -i {tmp_path}/text.en {saving}")
     checks, gives = [], projection._gives
     monkeypatch.setattr(projection, "_gives", lambda *found: checks.append(gives(*found)) or checks[-1])
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, *args, **kwargs: x)

@@ -1,12 +1,9 @@
 """Spares fairseq's loader what decoding does not need: reading the optimizer's state, and drawing random weights."""
 
-import types
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from fairseq import checkpoint_utils
 from torch.overrides import TorchFunctionMode
 
 from fairseq_ext.loading.checkpoints import read_checkpoint
@@ -21,18 +18,12 @@ def map_when_loaded(paths: Iterable[str]) -> None:
     _to_map[:] = paths
 
 
-@contextmanager
-def mapping(path: str) -> Iterator[None]:
-    """Within it, fairseq gets this checkpoint mapped into memory, if that was asked for."""
-    if path in _to_map:
-        _to_map.remove(path)
-        checkpoint_utils.torch = types.SimpleNamespace(
-            **{**vars(torch), "load": lambda *_, **__: read_checkpoint(path)}
-        )
-    try:
-        yield
-    finally:
-        checkpoint_utils.torch = torch
+def mapper(path: str) -> Callable[..., Any] | None:
+    """A `torch.load` that maps this checkpoint into memory, if that was asked for."""
+    if path not in _to_map:
+        return None
+    _to_map.remove(path)
+    return lambda *_, **__: read_checkpoint(path)
 
 
 class WithoutRandomWeights(TorchFunctionMode):

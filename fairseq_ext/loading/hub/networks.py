@@ -8,6 +8,7 @@ from unittest import mock
 import torch
 import transformers
 
+from fairseq_ext.compat import legacy_format
 from fairseq_ext.errors import InputError
 from fairseq_ext.loading.hub.origin import Origin
 from fairseq_ext.loading.hub.recipe import Lora, Recipe
@@ -45,7 +46,7 @@ class Networks:
         )
         # By default, and where a config.json names one, transformers runs kernels that it fetches from the hub.
         own_code = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
-        with loading(origin), mock.patch.dict(os.environ, NO_HUB_KERNELS):
+        with loading(origin), mock.patch.dict(os.environ, NO_HUB_KERNELS), mock.patch("torch.load", legacy_format.load):
             network, report = kind.from_pretrained(
                 origin.weights(), dtype=self.dtype, output_loading_info=True, **own_code
             )

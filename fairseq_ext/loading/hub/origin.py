@@ -13,6 +13,7 @@ from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.utils import filter_repo_objects
 from tqdm import tqdm
 
+from fairseq_ext.compat.hub_timeouts import cap_hub_timeouts
 from fairseq_ext.data.digests import file_digest
 from fairseq_ext.errors import InputError
 
@@ -109,6 +110,7 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
 
 def _ask_hub(name: str, revision: str | None) -> tuple[Any, Exception | None]:
     """The model's listing, or why the hub cannot be reached. Behind a silent firewall, a download never ends."""
+    cap_hub_timeouts()
     try:
         return huggingface_hub.HfApi().model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT), None
     except (ValueError, HfHubHTTPError):

@@ -137,8 +137,8 @@ def _keep_forking() -> None:
         return multiprocessing.get_context("spawn" if chosen == "spawn" else "fork")
 
     def data_loader(*args: Any, **kwargs: Any) -> Any:
-        workers_context = context() if kwargs.get("num_workers") else None
-        return torch.utils.data.DataLoader(*args, multiprocessing_context=workers_context, **kwargs)
+        kwargs["multiprocessing_context"] = context() if kwargs.get("num_workers") else None
+        return torch.utils.data.DataLoader(*args, **kwargs)
 
     if sys.platform == "linux" and sys.version_info >= (3, 14):
         binarizer.Pool = dictionary.Pool = lambda processes: context().Pool(processes)

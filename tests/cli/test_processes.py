@@ -43,13 +43,18 @@ def test_a_worker_that_is_killed_while_it_sends_a_result_is_noticed():
     assert (result.returncode, result.stdout.count("noticed"), result.stderr) == (0, 12, "")
 
 
+def forks_of(pid):
+    """Its children, without Python's resource tracker."""
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return [child for child in children if b"resource_tracker" not in Path(f"/proc/{child}/cmdline").read_bytes()]
+
+
 @pytest.mark.slow
 def test_a_killed_worker_ends_the_command(toy, tmp_path):
     (tmp_path / "in").write_text("w1 w2 w3\n" * 50_000)
     command = [COMMAND, "translate", "--path", toy.model(), "-i", tmp_path / "in", "-o", tmp_path / "out"]
     with subprocess.Popen([*command, "--cpu-workers=2", "--quiet"], stderr=subprocess.PIPE, text=True) as process:
-        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
-        while process.poll() is None and len(workers := children.read_text().split()) < 2:
+        while process.poll() is None and len(workers := forks_of(process.pid)) < 2:
             time.sleep(0.05)
         time.sleep(0.5)
         os.kill(int(workers[0]), signal.SIGKILL)

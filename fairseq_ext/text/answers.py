@@ -18,7 +18,8 @@ def translation_in(answer: str, source: str, language: str) -> str:
     """Empty if the answer has only begun. `language` is the target's English name."""
     if "<think>" not in source:
         answer = REASONING.sub("", answer)
-    if answer.count(":") > source.count(":") + source.count("："):
+    only_announces = answer.endswith(":") and not source.endswith((":", "："))
+    if only_announces or answer.count(":") > source.count(":") + source.count("："):
         answer = regex.sub(PREAMBLE.format(language=regex.escape(language)), "", answer)
     if answer.count(":") + answer.count("(") > sum(map(source.count, ":：(（")):
         answer = NOTE.sub("", answer)
@@ -29,4 +30,5 @@ def translation_in(answer: str, source: str, language: str) -> str:
         # After a whole quoted sentence comes a comment. After a quoted name, the sentence goes on.
         is_whole = inside[-1] in ".!?。" or not regex.search(r"\w", rest)
         return inside + (rest if rest in (".", "!", "?") and inside[-1] not in ".!?" else "") if is_whole else answer
-    return answer
+    is_unclosed = QUOTE.match(answer) and len(QUOTE.findall(answer)) == 1 and not QUOTE.search(source)
+    return answer[1:].lstrip() if is_unclosed else answer

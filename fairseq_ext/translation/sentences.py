@@ -24,6 +24,7 @@ from fairseq_ext.translation.spelling import Speller
 
 UNREADABLE_WORDS = 4  # fewer, with nothing else, are a name
 FRAMING_TOKENS = 4  # at most, around a translation
+SECOND_BEAM = 2  # times the width, after a pruned search has failed
 MOST_UNREADABLE = 0.7  # of the words of a sentence that is still translated
 
 
@@ -154,7 +155,8 @@ class SentenceTranslator:
         beams = self._beams(disguises, count, runner, only_best=prunes)
         pairs = enumerate(zip(disguises, beams, strict=True)) if prunes and not runner else ()
         faulty = [row for row, (disguise, beam) in pairs if not self._is_faithful(disguise, beam[0])]
-        for row, beam in zip(faulty, self._beams([disguises[row] for row in faulty], count), strict=True):
+        wide = SECOND_BEAM * self.searcher.options.beam
+        for row, beam in zip(faulty, self._beams([disguises[row] for row in faulty], wide), strict=True):
             beams[row] = beam
         return beams
 
@@ -184,7 +186,8 @@ class SentenceTranslator:
         return sorted(whole, key=lambda each: self._changes_numbers(disguise, each))
 
     def _is_faithful(self, disguise: Disguise, output: Output) -> bool:
-        return bool(self._whole_outputs(disguise, [output])) and not self._changes_numbers(disguise, output)
+        is_whole = not output.evidence.cut and bool(self._whole_outputs(disguise, [output]))
+        return is_whole and not self._changes_numbers(disguise, output)
 
     def _changes_numbers(self, disguise: Disguise, output: Output) -> bool:
         return has_digits(disguise.text) and compare_numbers(disguise.text, output.text, *self.languages).is_changed

@@ -61,6 +61,12 @@ def test_output_does_not_depend_on_the_batch(toy, members, method):
     assert_same(generate(f"{flags} --batch-size 12"), generate(f"{flags} --batch-size 1"), 0.05)
 
 
+@pytest.mark.parametrize("family", ["llama", "gemma3", "t5"])
+def test_no_bit_depends_on_the_padding_or_the_shared_prefix(hub, family):
+    flags = f"--path {hub(family)[0]} -s en -t de --max-len-b 8 --fast"
+    assert Core(flags).decode(ENGLISH) == Core(f"{flags} --batch-size 1").decode(ENGLISH)
+
+
 @pytest.mark.parametrize("model", ["pre-norm", "projected", "lstm", "fconv", "t5", "pegasus", "gpt2"])
 def test_rows_that_are_reordered_or_repeated_keep_their_source_and_history(toy, hub, model):
     """Pruning can move rows between sentences while their number stays."""

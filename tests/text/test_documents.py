@@ -232,6 +232,8 @@ def test_spans_survive_whatever_a_model_writes(seed):
         ("Komm. (Hinweis: bald)", "Come. (Note: soon)", "Come. (Note: soon)"),
         ("Englisch beginnt um 9.30 Uhr.", "English begins at 9:30.", "English begins at 9:30."),
         ("Englisch ist so, leicht.", "English is this: easy.", "English is this: easy."),
+        ("Es regnet.", 'Translation: "It rains.', "It rains."),
+        ("Er kommt um 9:30.", "This text is translated into English as:", ""),
     ],
 )
 def test_the_translation_in_an_answer(source, answer, expected):

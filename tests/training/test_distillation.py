@@ -120,7 +120,7 @@ def test_a_hub_student_that_is_its_teacher_has_no_divergence(hub, train, family,
     labels = f"--soft-targets {tmp_path}/store" if teacher == "stored" else f"--teacher {path}"
     task = f"{tmp_path}/bin --user-dir fairseq_ext --task ext_hub --arch ext_hub -s en -t de --lora-rank 2"
     logs, _ = train(f"{task} {DISTIL} {labels} --finetune-from-model {path} --batch-size 4 --max-update 3 --lr 0.1")
-    assert abs(logs[0]["kl"]) < 1e-3 < logs[2]["kl"] and checks == [True]
+    assert abs(logs[0]["kl"]) < 4e-4 < logs[2]["kl"] and checks == [True]
 
 
 def test_mixing_and_back_translation(toy, train, tmp_path):

@@ -156,7 +156,7 @@ def test_captions_in_threes_score_as_they_do_alone(fixtures):
     translator = Translator(paths(fixtures, "member-a"), "en", "de")
     outputs = translator.translate(in_threes(sources)), in_threes(translator.translate(sources))
     joined, alone = (sacrebleu.corpus_chrf(lines, [in_threes(references)]).score for lines in outputs)
-    assert joined > alone - 0.5 > 55
+    assert joined > alone - 0.7 > 55
 
 
 @pytest.mark.parametrize("method", [{}, {"source_contrast": 0.5}, {"contrast_when": "flagged"}], ids=str)

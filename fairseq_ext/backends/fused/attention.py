@@ -47,6 +47,9 @@ class KVCache(Protocol):
     def begin_with(self, prefix: list[Tensor]) -> None:
         """Start every row with the same tokens: for each layer, (tokens, 2, G, D)."""
 
+    def as_prefix(self) -> list[Tensor]:
+        """What its only row has read, for `begin_with`."""
+
     def append_sequence(self, length: int, padding: Tensor | None) -> None:
         """Make room for more tokens of each row's only hypothesis. `padding` (R, length) marks those to hide."""
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_ext.backends.base import Weakening, pad_rows
-from fairseq_ext.backends.fused.attention import CrossKVCache, Encoded, Heads, KVCache, attend, beyond_window, hiding
+from fairseq_ext.backends.base import FULL_STRENGTH, Weakening, pad_rows
+from fairseq_ext.backends.fused.attention import CrossKVCache, Encoded, KVCache, attend, hiding
 from fairseq_ext.backends.fused.indexed import IndexedCrossKVCache, IndexedKVCache, Reads, as_table
 from fairseq_ext.backends.fused.layers import Attention, Stack, Transform
 from fairseq_ext.backends.fused.masked import MaskedCrossKVCache, MaskedKVCache
@@ -115,18 +115,10 @@ class CausalBackend(_Decoding):
         return session, session.logits(session.read(tokens), tokens)
 
     def _read_prefix(self, tokens: Tokens) -> list[Tensor]:
-        positions = torch.arange(len(tokens), device=self.device)
-        x = self.decoder.embedding(torch.tensor([tokens], device=self.device), positions)
-        future, kept = (positions > positions[:, None])[None, None], []
-
-        def attend_and_keep(heads: Heads, queries: Tensor, keys_values: Tensor) -> Tensor:
-            kept.append(keys_values.clone())
-            hidden = future | beyond_window(positions, positions, heads.window) if heads.window else future
-            return attend(queries, keys_values[None], hiding(hidden, x.dtype), heads)
-
-        for layer, rotate in zip(self.decoder.layers, self.decoder.rotations(positions), strict=True):
-            x = layer(x, partial(attend_and_keep, layer.self_attention.heads), rotate=rotate)
-        return kept
+        """As any prompt is read, to the last bit: the batch decides how long the prefix is."""
+        session = FusedSession(self, 1, FULL_STRENGTH)
+        session.read(torch.tensor([tokens], device=self.device))
+        return session.cache.as_prefix()
 
 
 class FusedSession:

@@ -60,6 +60,10 @@ class IndexedKVCache:
         for layer, keys_values in enumerate(prefix):
             self._store(layer, keys_values)
 
+    def as_prefix(self) -> list[Tensor]:
+        prefix = [torch.from_numpy(table[self.ancestors[0, 0]]) for table in self.tables]
+        return [each.view(self.dtype) if each.dtype == torch.int16 else each for each in prefix]
+
     def append_sequence(self, length: int, padding: Tensor | None) -> None:
         rows, _, earlier = self.ancestors.shape
         self._append(length)

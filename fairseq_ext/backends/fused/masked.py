@@ -31,6 +31,9 @@ class MaskedKVCache:
         self.append_sequence(len(prefix[0]), None)
         self.keys_values[..., : self.used, :] = torch.stack(prefix).movedim(1, 3)[:, None]
 
+    def as_prefix(self) -> list[Tensor]:
+        return [*self.keys_values[:, 0, :, :, : self.used].movedim(3, 1)]
+
     def append_sequence(self, length: int, padding: Tensor | None) -> None:
         self.claim(length)
         if padding is not None and self.sliding_window:

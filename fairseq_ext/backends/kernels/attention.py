@@ -13,18 +13,13 @@ from fairseq_ext.backends.kernels.vectors import LANES, exp, filled, largest, lo
 
 @helper
 def _to_weights(logits: Any, head: int, length: int) -> None:
-    """Softmax in place, over a row with room for whole vectors."""
-    peaks, sums = filled(-math.inf, LANES), filled(0, LANES)
+    """A softmax without its division, in place, over a row with room for whole vectors."""
+    peaks = filled(-math.inf, LANES)
     for place in range(0, length, LANES):
         peaks = maximum(peaks, load(logits, (head, place), LANES))
     peak = largest(peaks)
     for place in range(0, length, LANES):
-        powers = exp(load(logits, (head, place), LANES) - peak)
-        store(logits, (head, place), powers)
-        sums = sums + powers
-    share = np.float32(1) / total(sums)
-    for place in range(0, length, LANES):
-        store(logits, (head, place), load(logits, (head, place), LANES) * share)
+        store(logits, (head, place), exp(load(logits, (head, place), LANES) - peak))
 
 
 @functools.cache
@@ -55,9 +50,11 @@ def attention_for(width: int, table_type: np.dtype) -> Kernel:
             for head in range(heads):
                 _to_weights(logits, head, length)
             for head in range(heads):
-                mixed, group = filled(0, width), head // share
+                # Summed in order, so that a batch's padding changes no bit. Rounding to int8 would magnify that.
+                mixed, weights, group = filled(0, width), filled(0, 1), head // share
                 for place in range(length):
                     mixed = mixed + load(table, (own[place], 1, group, 0), width) * logits[head, place]
-                store(out, (number, head * width), mixed)
+                    weights = weights + logits[head, place]
+                store(out, (number, head * width), mixed * (np.float32(1) / total(weights)))
 
     return attend

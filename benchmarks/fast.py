@@ -37,7 +37,7 @@ TRANSLATORS = [
 OTHERS = [
     work(
         "SmolLM2-360M",
-        partial(prompted, "HuggingFaceTB/SmolLM2-360M-Instruct", 128),
+        partial(prompted, "HuggingFaceTB/SmolLM2-360M-Instruct", 64),
         contestants="translate ctranslate2" + " llama.cpp" * bool(shutil.which("llama-server")),
         flags="--fast --prompt-examples FOLDER/examples.tsv",
         beam=1,

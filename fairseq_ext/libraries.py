@@ -13,6 +13,7 @@ VERSIONS = {
     "fastchrf": ("0.2.1", None),
     "langcodes": ("3.5", None),
     "language_data": ("1.2", None),
+    "numba": ("0.68", None),
     "peft": ("0.22", None),
     "py3langid": ("0.4", None),
     "sacrebleu": ("2.3", None),
@@ -29,6 +30,10 @@ def require(purpose: str, *names: str) -> None:
     if unfit := {name: found for name in names if (found := _unfit(name))}:
         wanted = " ".join(f"'{requirement(name)}'" for name in unfit)
         raise InputError(f"{purpose} needs other libraries ({', '.join(unfit.values())}): pip install {wanted}")
+
+
+def is_usable(name: str) -> bool:
+    return not _unfit(name)
 
 
 def requirement(name: str) -> str:

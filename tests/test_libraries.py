@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from commands import assert_same, generate, parse
 from places import ROOT
 
 from fairseq_ext import InputError, libraries
@@ -29,7 +30,7 @@ def test_the_versions_that_are_checked_are_the_declared_ones():
 @pytest.mark.slow
 def test_a_copied_folder_names_the_library_that_it_lacks(toy, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "import sys\nsys.modules.update(langcodes=None, sentencex=None, xopen=None)"
+        "import sys\nsys.modules.update(langcodes=None, numba=None, sentencex=None, xopen=None)"
     )
     command = [
         Path(sys.executable).with_name("fairseq-generate"),
@@ -41,6 +42,9 @@ def test_a_copied_folder_names_the_library_that_it_lacks(toy, tmp_path):
     subprocess.run(
         [*command, f"--save-soft-targets={tmp_path}/store"], env=environment, check=True, capture_output=True
     )
+    method = "--source-contrast 0.3 --amateur early-exit:1 --max-len-b 20"
+    done = subprocess.run([*command, *method.split(), "--fast"], env=environment, capture_output=True, text=True)
+    assert_same(parse(done.stdout), generate(f"{toy.flags('m2m')} --path {toy.model(task='m2m')} {method}"))
     contrast = ["--language-contrast=0.1", "--contrast-langs=fra"]
     errors = subprocess.run([*command, *contrast], env=environment, capture_output=True, text=True).stderr
     assert "langcodes is missing" in errors and "Traceback" not in errors

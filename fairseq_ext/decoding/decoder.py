@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from fairseq_ext.backends import kernels
 from fairseq_ext.backends.fused.stacking import Stacker
 from fairseq_ext.decoding.batch import Batch, Results
 from fairseq_ext.decoding.beams import Hypothesis
@@ -15,7 +16,7 @@ from fairseq_ext.decoding.contrast import TERMS, contrastive_inputs
 from fairseq_ext.decoding.contrast.base import Amateurs, Context, Inputs, Request
 from fairseq_ext.decoding.forced import score_targets
 from fairseq_ext.decoding.graphs import Graphs
-from fairseq_ext.decoding.model import ModelSet
+from fairseq_ext.decoding.model import Model, ModelSet
 from fairseq_ext.decoding.options import MethodOptions, SearchOptions
 from fairseq_ext.decoding.pruned_search import PrunedSearch
 from fairseq_ext.decoding.rule import Rule
@@ -45,7 +46,7 @@ def build_decoder(
     strategy: StrategyFactory | None = None,
 ) -> "Decoder":
     """`nbest` limits the hypotheses that are returned. `strategy` is for the searches that only fairseq has."""
-    without_graphs = [model.name for model in models if not getattr(model.backend, "static_shapes", False)]
+    without_graphs = [model.name for model in models if not _suits_graphs(model)]
     if method.cuda_graphs and without_graphs:
         raise InputError(f"--cuda-graphs needs a GPU and the fused backend, and {without_graphs[0]} runs otherwise")
     tokenizer = models.members[0].tokenizer
@@ -61,6 +62,11 @@ def build_decoder(
         graphs=None if without_graphs or method.no_cuda_graphs else Graphs(only_where_they_pay=not method.cuda_graphs),
         stacker=Stacker(),
     )
+
+
+def _suits_graphs(model: Model) -> bool:
+    is_cpu_without_kernels = model.backend.device.type == "cpu" and not kernels.ARE_USABLE
+    return getattr(model.backend, "static_shapes", False) and not is_cpu_without_kernels
 
 
 def _within_vocabulary(options: SearchOptions, vocab_size: int) -> SearchOptions:
@@ -102,7 +108,7 @@ class Decoder:
         """Whether a beam search of which only the best is needed drops hypotheses."""
         repairs = self.method.contrast_when == "flagged"  # which look through the whole beam
         has_beam = self.options.beam > 1 and not (self.options.sampling or self.strategy)
-        return self.method.fast and has_beam and self.device.type == "cpu" and not repairs
+        return self.method.fast and has_beam and self.device.type == "cpu" and kernels.ARE_USABLE and not repairs
 
     def prepare(self, direction: Direction) -> None:
         """Raises unless every model can be asked for this direction. Call it before workers are forked."""

@@ -9,8 +9,10 @@ from typing import Any, Optional
 
 import torch
 
+from fairseq_ext.backends import kernels
 from fairseq_ext.errors import InputError
 from fairseq_ext.flags import flag
+from fairseq_ext.libraries import require
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,11 @@ class DeviceOptions:
     @property
     def suits_int8(self) -> bool:
         """Whether 8 bits are faster here, and no other precision was asked for."""
-        has_kernels = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        has_kernels = kernels.ARE_USABLE and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
         return has_kernels and self.device.type == "cpu" and not (self.fp16 or self.bf16 or self.fp32)
 
     def check_int8(self) -> None:
+        require("--int8", "numba")
         if self.device.type != "cpu":
             raise InputError("--int8 is for a CPU: add --cpu, or use --fp16 on the GPU")
         if self.dtype != torch.float32:

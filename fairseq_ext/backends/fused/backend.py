@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairseq_ext.backends import kernels
 from fairseq_ext.backends.base import FULL_STRENGTH, Weakening, pad_rows
 from fairseq_ext.backends.fused.attention import CrossKVCache, Encoded, KVCache, attend, hiding
 from fairseq_ext.backends.fused.indexed import IndexedCrossKVCache, IndexedKVCache, Reads, as_table
@@ -19,7 +20,7 @@ from fairseq_ext.text.layouts import Tokens
 
 
 def needs_static_shapes(device: torch.device) -> bool:
-    return device.type != "cpu"
+    return device.type != "cpu" or not kernels.ARE_USABLE
 
 
 class _Decoding:

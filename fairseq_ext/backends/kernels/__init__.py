@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from fairseq_ext.libraries import is_usable
+
 ALIGNED_FLOATS = 1 << 14
+# A copied folder may have no Numba. The CPU then takes a GPU's path, which is all in torch.
+ARE_USABLE = is_usable("numba")
 
 
 def empty(rows: int, columns: int) -> np.ndarray:

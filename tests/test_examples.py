@@ -137,7 +137,9 @@ def test_distil_a_hub_model(hub, recipe, tmp_path):
     assert list(scores) == ["teacher", "student", "hard", "soft"]
     for name, score in scores.items():
         assert_printed(score, work / f"{name}.txt", GERMAN)
-    assert lines_of(work / "labels.de") == lines_of(work / "teacher.txt") != lines_of(work / "student.txt")
+    labelling = f"translate --path {models['TEACHER']} -s en -t de -i {tmp_path}/text.en"
+    assert lines_of(work / "labels.de") == ext(f"{labelling} --save-soft-targets {tmp_path}/store").splitlines()
+    assert lines_of(work / "teacher.txt") == ext(labelling).splitlines() != lines_of(work / "student.txt")
     assert len(report_of(work / "labels.jsonl")) == len(ENGLISH)
     hard, soft = (weights(tmp_path / f"checkpoints/flan-{name}/checkpoint_last.pt") for name in ("hard", "soft"))
     assert all(".lora_" in name for name in hard) and any(not hard[name].equal(soft[name]) for name in hard)

@@ -22,6 +22,7 @@ from fairseq_ext.evaluation.significance import paired_p_value
 from fairseq_ext.loading.checkpoints import read_checkpoint
 from fairseq_ext.pipelines.settings import SelfTrainSettings, read_settings
 from fairseq_ext.soft_targets import Store
+from fairseq_ext.translation.sentences import SentenceTranslator
 
 
 @pytest.fixture(scope="module")
@@ -62,11 +63,12 @@ def test_the_report_holds_what_the_models_score(toy, members, finished):
 
 
 @pytest.mark.slow
-def test_the_ensemble_labels_and_the_control_labels_alone(toy, members, finished):
+def test_the_ensemble_labels_and_the_control_labels_alone(toy, members, finished, monkeypatch):
     folder, _, _, ran = finished
     store = Store(stage(folder, "label.de-en.ensemble-r0") / "store")
     labels = [" ".join(store.symbols()[1][token] for token in sentence.target[:-1]) for sentence in store]
     limits = {"max_len_a": 2, "max_len_b": 10, "fit_max_len": True, "early_stop": True}
+    monkeypatch.setattr(SentenceTranslator, "_is_faithful", lambda *_: True)  # a store has only the first search
     assert labels == Translator(members, "de", "en", beam=2, **limits).translate(toy.lines("de", "train")[:40])
     alone = [Store(path) for path in folder.glob("stages/label.de-en.*-m2m-1-r0.*/store")]
     assert [len(each.manifest.made_with["models"]) for each in (store, *alone)] == [2, 1, 1]

@@ -35,7 +35,8 @@ def test_every_sentence_is_translated():
 
 
 def test_the_patient_search_keeps_the_sentences_of_an_unsplit_line():
-    patient, early = (t5(no_split=True, early_stop=flag).translate(case("sentences")[0]) for flag in (False, True))
+    translators = (t5(no_split=True, no_fast=True, early_stop=flag) for flag in (False, True))
+    patient, early = (each.translate(case("sentences")[0]) for each in translators)
     assert "Hund" in patient and "Hund" not in early
 
 

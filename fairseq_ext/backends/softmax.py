@@ -11,7 +11,7 @@ from fairseq_ext.backends import kernels
 
 def log_normaliser(logits: Tensor) -> Tensor | None:
     """log Σ exp, with the last dimension kept. None on a GPU, where `log_softmax` is one kernel."""
-    if not (logits.is_cpu and kernels.ARE_USABLE):
+    if not kernels.can_take(logits):
         return None
     rows, out = _rows(logits), np.empty((*logits.shape[:-1], 1), np.float32)
     kernels.softmax.log_normaliser.over(rows.size)(rows, out.reshape(-1))
@@ -20,7 +20,7 @@ def log_normaliser(logits: Tensor) -> Tensor | None:
 
 def mixture(logits: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
     """Σ weight · softmax. The weights add up to 1."""
-    if logits[0].is_cpu and kernels.ARE_USABLE:
+    if kernels.can_take(logits[0]):
         mixed = torch.empty(logits[0].shape)
         for place, (rows, weight) in enumerate(zip(map(_rows, logits), weights, strict=True)):
             kernels.softmax.add_softmax.over(rows.size)(rows, weight, place == 0, _rows(mixed))

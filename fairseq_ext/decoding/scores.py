@@ -102,7 +102,7 @@ class Scores:
     def top(self, totals: Tensor, count: int) -> Candidates:
         """Each sentence's `count` best continuations, best first, of hypotheses that score `totals` (B, W)."""
         sentences, width, vocab_size = self._values.shape
-        if self._values.is_cpu and kernels.ARE_USABLE:
+        if kernels.can_take(self._values):
             return self.top_of_rows(
                 totals.numpy().ravel(), np.arange(sentences + 1) * width, min(count, width * vocab_size)
             )

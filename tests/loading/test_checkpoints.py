@@ -6,6 +6,7 @@ import shutil
 import pytest
 import torch
 from commands import ext, generate, run
+from payload import Payload
 from toy import ARCHITECTURES, TRAINING
 
 from fairseq_ext import InputError, Translator
@@ -35,11 +36,6 @@ def test_cut_off_checkpoint(toy, legacy, share, tmp_path):
     os.truncate(file, int(file.stat().st_size * share))
     with pytest.raises(InputError, match=r"cut\.pt is cut off"):
         generate(f"{toy.flags()} --path {toy.model()}:{file}")
-
-
-class Payload:
-    def __reduce__(self):
-        return os.mkdir, ("ran",)
 
 
 @pytest.mark.parametrize(

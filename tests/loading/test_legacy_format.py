@@ -6,6 +6,7 @@ import shutil
 import pytest
 import torch
 from commands import assert_same, generate, run, weights
+from payload import Payload
 from tiny_hub import ENGLISH
 from toy import ARCHITECTURES, TRAINING
 
@@ -46,11 +47,6 @@ def test_stock_fairseq_decodes_with_it_and_training_goes_on_from_it(toy, tmp_pat
         flags = f"--finetune-from-model {start} --max-update 1 --save-dir {tmp_path}/{name}"
         run("train", f"{stock} {ARCHITECTURES['pre-norm']} {TRAINING} {flags}")
     torch.testing.assert_close(*(weights(tmp_path / name / "checkpoint_last.pt") for name in ("old", "new")))
-
-
-class Payload:
-    def __reduce__(self):
-        return os.mkdir, ("ran",)
 
 
 def test_hub_weights_load_and_their_code_does_not(hub, tmp_path, monkeypatch):

@@ -144,7 +144,7 @@ class RMSNorm:
     eps: float
 
     def __call__(self, x: Tensor) -> Tensor:
-        if x.is_cpu and kernels.ARE_USABLE and x.dtype == self.weight.dtype == torch.float32:
+        if kernels.can_take(x) and x.dtype == self.weight.dtype == torch.float32:
             rows = x.numpy()
             out = kernels.empty(*rows.shape)
             kernels.norms.rms_norm.over(out.size)(rows, self.weight.numpy(), self.eps, out)

@@ -13,6 +13,10 @@ ALIGNED_FLOATS = 1 << 14
 ARE_USABLE = is_usable("numba")
 
 
+def can_take(x: torch.Tensor) -> bool:
+    return x.is_cpu and ARE_USABLE
+
+
 def empty(rows: int, columns: int) -> np.ndarray:
     """For a kernel's output. NumPy allocates sooner, but only torch aligns with the cache's lines."""
     return (
